@@ -1,0 +1,1 @@
+"""Finding, verifying, reading and augmenting data sets."""

@@ -1,0 +1,85 @@
+"""A data set in memory, and the parts of it that one trial uses."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from paperlib.data.selection import Data
+from paperlib.errors import DataError
+
+Labelled = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Images are uint8 (N, C, H, W). Labels are int64 (N,), from 0 to `classes` - 1."""
+
+    name: str
+    train_images: Tensor
+    train_labels: Tensor
+    test_images: Tensor
+    test_labels: Tensor
+    classes: int
+    complete: bool = True  # False for part of a published data set, or an altered copy
+    class_names: tuple[str, ...] = ()  # where the files give them
+
+    def __repr__(self) -> str:
+        return (
+            f"Dataset({self.name!r}, {len(self.train_labels):,} training and "
+            f"{len(self.test_labels):,} test images of shape {tuple(self.train_images.shape[1:])}, "
+            f"{self.classes} classes{'' if self.complete else ', partial'})"
+        )
+
+    @cached_property
+    def checksum(self) -> str:
+        """SHA-256 of the content, whichever files it came from."""
+        digest = hashlib.sha256()
+        for tensor in (self.train_images, self.train_labels, self.test_images, self.test_labels):
+            digest.update(str(tuple(tensor.shape)).encode())
+            digest.update(tensor.contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def description(self) -> dict[str, Any]:
+        """What a record says about the data set."""
+        sizes = {"train": len(self.train_labels), "test": len(self.test_labels)}
+        return {"name": self.name, "complete": self.complete, "classes": self.classes} | sizes
+
+    def split(self, wanted: Data) -> dict[str, Labelled]:
+        """The parts "train", "test" and, if asked for, "validation" (at most a fifth)."""
+        train, test, count = wanted.train, wanted.test, len(self.train_labels)
+        validation = min(wanted.validation, count // 5)
+        # Users' files are often sorted by class, and their first images would then mislead.
+        order = _mixed(self.train_labels)
+        pool, held_out = order[: count - validation], order[count - validation :]
+        if wanted.balanced:
+            pool = _shuffled(pool)
+            share = train // self.classes
+            labels = self.train_labels[pool]
+            pool = torch.cat([pool[labels == label][:share] for label in range(self.classes)])
+        pool, tested = pool[: train or None], _mixed(self.test_labels)[: test or None].sort().values
+        if len(pool) < 2:
+            raise DataError(
+                f"{self.name} leaves {len(pool)} training image(s); at least 2 are needed."
+            )
+        parts = {
+            "train": (self.train_images[pool], self.train_labels[pool]),
+            "test": (self.test_images[tested], self.test_labels[tested]),
+        }
+        if validation:
+            parts["validation"] = (self.train_images[held_out], self.train_labels[held_out])
+        return parts
+
+
+def _shuffled(indices: Tensor) -> Tensor:
+    return indices[torch.randperm(len(indices), generator=torch.Generator().manual_seed(0))]
+
+
+def _mixed(labels: Tensor) -> Tensor:
+    """Indices in file order or, if the classes come in runs, in one fixed random order."""
+    indices = torch.arange(len(labels))
+    in_runs = 4 * len(labels.unique_consecutive()) < len(labels)
+    return _shuffled(indices) if in_runs else indices

@@ -1,0 +1,13 @@
+"""Which images of which data set a trial uses."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Data:
+    name: str
+    train: int = 0  # the first so many training images; 0 is all that are not held out
+    test: int = 0  # likewise
+    validation: int = 0  # held out from the end of the training images
+    balanced: bool = False  # draw `train` images at random, equally from each class
+    checksum: str = ""  # of the whole data set; filled in when it is loaded

@@ -1,0 +1,37 @@
+"""Errors that a user can act on. Each message names the cause and the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PaperlibError(Exception):
+    def _render_traceback_(self) -> list[str]:
+        """Make Jupyter and papermill show the message alone."""
+        return [f"{type(self).__name__}: {self}"]
+
+
+class SettingsError(PaperlibError, ValueError):
+    """A notebook parameter or a command-line flag is not valid."""
+
+
+class DataError(PaperlibError, ValueError):
+    """A data file is damaged, ambiguous or unsuitable."""
+
+
+class DataMissingError(DataError, FileNotFoundError):
+    """A data set is not on disk and could not be downloaded."""
+
+
+class StoreError(PaperlibError):
+    """A record or checkpoint can't be read or written."""
+
+
+class TrainingError(PaperlibError):
+    """A trial ended without a result."""
+
+
+def choices(given: object, allowed: Iterable[str]) -> str:
+    """The end of a message about a name that is not one of `allowed`."""
+    names = list(allowed)
+    close = get_close_matches(str(given), names, n=1)
+    return (f"Did you mean {close[0]!r}? " if close else "") + f"Allowed: {', '.join(names)}."

@@ -1,0 +1,1 @@
+"""The trials behind each table and figure, at each profile."""

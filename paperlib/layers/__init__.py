@@ -1,0 +1,1 @@
+"""Layers that need nothing but torch."""

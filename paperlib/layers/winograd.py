@@ -1,0 +1,90 @@
+"""A 3×3 convolution without padding by Winograd's F(4×4, 3×3) (Lavin and Gray, 2016).
+
+A 6×6 input tile gives a 4×4 output tile with 36 products per pair of channels instead of 144.
+Maps are laid out (height, width, batch, channels), so every step below is a matrix product on
+a view, and one tile of the whole batch stays in the CPU's cache.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_INPUT = [
+    [4, 0, -5, 0, 1, 0],
+    [0, -4, -4, 1, 1, 0],
+    [0, 4, -4, -1, 1, 0],
+    [0, -2, -1, 2, 1, 0],
+    [0, 2, -1, -2, 1, 0],
+    [0, 4, 0, -5, 0, 1],
+]
+_KERNEL = [
+    [1 / 4, 0, 0],
+    [-1 / 6, -1 / 6, -1 / 6],
+    [-1 / 6, 1 / 6, -1 / 6],
+    [1 / 24, 1 / 12, 1 / 6],
+    [1 / 24, -1 / 12, 1 / 6],
+    [0, 0, 1],
+]
+_OUTPUT = [[1, 0, 0, 0], [1, 1, 1, 1], [1, -1, 1, -1], [1, 2, 4, 8], [1, -2, 4, -8], [0, 0, 0, 1]]
+
+
+def _tiles(maps: Tensor, side: int, outputs: Tensor) -> Iterator[Tensor]:
+    """Views of `maps`, (rows, columns, batch × channels); those at an edge are cut short."""
+    flat = maps.flatten(2)
+    for top in range(0, outputs.shape[0], 4):
+        for left in range(0, outputs.shape[1], 4):
+            yield flat[top : top + side, left : left + side]
+
+
+def _spread(tile: Tensor, transform: Tensor, batch: int) -> Tensor:
+    """T · tile · Tᵀ as (36, batch, channels)."""
+    rows, columns, _ = tile.shape
+    half = (transform[:, :rows] @ tile.flatten(1)).view(6, columns, -1)
+    return torch.bmm(transform[:, :columns].expand(6, -1, -1), half).view(36, batch, -1)
+
+
+def _collect(spread: Tensor, transform: Tensor, tile: Tensor, *, add: bool) -> None:
+    """Write Tᵀ · spread · T into `tile`, or add it."""
+    rows, columns, _ = tile.shape
+    half = torch.bmm(transform.T[:columns].expand(6, -1, -1), spread.view(6, 6, -1))
+    tile.view(rows, -1).addmm_(transform.T[:rows], half.flatten(1), beta=int(add))
+
+
+class _Winograd(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor, kernels: Tensor) -> Tensor:
+        height, width, batch, _ = maps.shape
+        outputs = maps.new_empty(height - 2, width - 2, batch, kernels.shape[2])
+        of_input, of_output = maps.new_tensor(_INPUT), maps.new_tensor(_OUTPUT)
+        for source, target in zip(
+            _tiles(maps, 6, outputs), _tiles(outputs, 4, outputs), strict=True
+        ):
+            _collect(_spread(source, of_input, batch) @ kernels, of_output, target, add=False)
+        ctx.save_for_backward(maps, kernels)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        maps, kernels = ctx.saved_tensors
+        gradient, batch = gradient.contiguous(), maps.shape[2]
+        of_input, of_output = maps.new_tensor(_INPUT), maps.new_tensor(_OUTPUT)
+        for_maps, for_kernels = torch.zeros_like(maps), torch.zeros_like(kernels)
+        for source, arriving, target in zip(
+            _tiles(maps, 6, gradient),
+            _tiles(gradient, 4, gradient),
+            _tiles(for_maps, 6, gradient),
+            strict=True,
+        ):
+            spread = _spread(arriving, of_output, batch)
+            for_kernels.baddbmm_(_spread(source, of_input, batch).mT, spread)
+            _collect(spread @ kernels.mT, of_input, target, add=True)
+        return for_maps, for_kernels
+
+
+def winograd_conv3x3(maps: Tensor, weight: Tensor) -> Tensor:
+    """(H, W, B, in) and nn.Conv2d's weight (out, in, 3, 3) -> (H - 2, W - 2, B, out)."""
+    transform = weight.new_tensor(_KERNEL)
+    kernels = torch.kron(transform, transform) @ weight.permute(2, 3, 1, 0).reshape(9, -1)
+    return _Winograd.apply(maps.contiguous(), kernels.view(36, weight.shape[1], -1))

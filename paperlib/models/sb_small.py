@@ -1,0 +1,89 @@
+"""The SB paper's MLPs and small CNNs (sections 4.1 and 4.2).
+
+A variant names its regularizers, joined by "+": "baseline", "DO", "SB+BN", "SB+Maxout" and so on.
+Each network is a sequence of blocks, one per layer, so that a probe can read between them.
+"""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from paperlib.layers.convert import branched_like
+
+
+class Maxout(nn.Module):
+    """The larger of each pair of features."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features.unflatten(1, (2, -1)).amax(1)
+
+
+def _regularized(layer: nn.Linear | nn.Conv2d, variant: str, branches: int) -> list[nn.Module]:
+    """The layer with its BatchNorm, and its branches unless `branches` is 0."""
+    if "SB" in variant and branches:
+        return [branched_like(layer, branches=branches, batch_norm="BN" in variant)]
+    norm = nn.BatchNorm1d if isinstance(layer, nn.Linear) else nn.BatchNorm2d
+    return [layer, norm(len(layer.weight))] if "BN" in variant else [layer]
+
+
+def _dense_blocks(sizes: Sequence[int], variant: str, branches: Sequence[int]) -> list[nn.Module]:
+    blocks: list[nn.Module] = []
+    pieces = 2 if "Maxout" in variant else 1
+    for inputs, outputs, count in zip(sizes[:-2], sizes[1:-1], branches[:-1], strict=True):
+        layers = _regularized(nn.Linear(inputs, pieces * outputs), variant, count)
+        layers.append(Maxout() if pieces == 2 else nn.ReLU())
+        if "DO" in variant:
+            layers.append(nn.Dropout(0.5))
+        blocks.append(nn.Sequential(nn.Flatten(), *layers))
+    last = _regularized(nn.Linear(sizes[-2], sizes[-1]), variant, branches[-1])
+    return [*blocks, nn.Sequential(*last)]
+
+
+def _scaled(count: int, width: float) -> int:
+    return max(1, round(count * width))
+
+
+def mlp(
+    shape: Sequence[int],
+    classes: int,
+    depth: int,
+    variant: str,
+    width: float = 1.0,
+    every_layer: bool = False,
+) -> nn.Sequential:
+    """MLP3 or MLP5. MLP5 has branches in layers 1, 3 and 5, except in Figure 4 (`every_layer`)."""
+    sizes = [math.prod(shape), *[_scaled(1024, width)] * (depth - 1), classes]
+    branched = [every_layer or depth == 3 or layer % 2 == 0 for layer in range(depth)]
+    return nn.Sequential(*_dense_blocks(sizes, variant, [10 * chosen for chosen in branched]))
+
+
+def mnist_cnn(shape: Sequence[int], classes: int, variant: str, width: float = 1) -> nn.Sequential:
+    """Two 5×5 convolutions, each with max pooling, and two dense layers; all take branches."""
+    channels, *sides = shape
+    blocks: list[nn.Module] = []
+    for filters in (_scaled(32, width), _scaled(64, width)):
+        layers = _regularized(nn.Conv2d(channels, filters, 5), variant, 10)
+        blocks.append(nn.Sequential(*layers, nn.MaxPool2d(2), nn.ReLU()))
+        channels, sides = filters, [(side - 4) // 2 for side in sides]
+    sizes = [channels * math.prod(sides), _scaled(1024, width), classes]
+    return nn.Sequential(*blocks, *_dense_blocks(sizes, variant, [10, 10]))
+
+
+def cifar_cnn(
+    shape: Sequence[int],
+    classes: int,
+    variant: str,
+    width: float = 1.0,
+    branches: Sequence[int] = (10, 10),
+) -> nn.Sequential:
+    """Four 5×5 convolutions, pooled after each pair, and two dense layers with `branches`."""
+    channels, *sides = shape
+    blocks: list[nn.Module] = []
+    for index, full_width in enumerate((64, 64, 128, 128)):
+        filters = _scaled(full_width, width)
+        layers = _regularized(nn.Conv2d(channels, filters, 5, padding=2), variant, 0)
+        blocks.append(nn.Sequential(*layers, *[nn.MaxPool2d(2)] * (index % 2), nn.ReLU()))
+        channels = filters
+    sizes = [channels * math.prod(side // 4 for side in sides), _scaled(1024, width), classes]
+    return nn.Sequential(*blocks, *_dense_blocks(sizes, variant, branches))

@@ -1,0 +1,1 @@
+"""Storing trials, and launching them locally or on Ray."""

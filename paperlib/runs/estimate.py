@@ -1,0 +1,40 @@
+"""How long a campaign will take, from timing a few steps of each network in it."""
+
+import time
+from collections import Counter
+
+import torch
+
+from paperlib.runs.campaign import Campaign, local_layout
+from paperlib.training.step import EAGER_STEPS_BEFORE_CAPTURE
+from paperlib.training.worker import Job, make_trainer
+
+
+def _seconds_per_step(job: Job, device: torch.device) -> float:
+    trainer = make_trainer(job, device)
+    warm_up, timed = (1, 1) if device.type == "cpu" else (EAGER_STEPS_BEFORE_CAPTURE + 2, 20)
+    trainer.advance(warm_up)
+    trainer.check_loss()
+    start = time.perf_counter()
+    trainer.advance(timed)
+    trainer.check_loss()
+    return (time.perf_counter() - start) / timed
+
+
+def estimate_seconds(campaign: Campaign) -> float:
+    """The training time left on this machine, without evaluation."""
+    devices, threads = local_layout(campaign.launch, len(campaign.trials))
+    steps: Counter[str] = Counter()
+    examples = {}
+    for key in campaign.waiting:
+        spec = campaign.trials[key].spec
+        done = (campaign.store.checkpoint_progress(key) or {}).get("steps", 0)
+        network = f"{spec.network} {spec.options}"
+        steps[network] += campaign.inputs.total_steps(spec) - done
+        examples[network] = campaign.inputs.job(spec, threads)
+    own_threads, device = torch.get_num_threads(), torch.device(devices[0])
+    try:
+        total = sum(steps[name] * _seconds_per_step(job, device) for name, job in examples.items())
+    finally:
+        torch.set_num_threads(own_threads)
+    return total / max(1, min(len(devices), len(campaign.waiting)))

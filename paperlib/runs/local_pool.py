@@ -1,0 +1,94 @@
+"""Worker processes on this machine."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+
+from paperlib.training.devices import tune_process
+from paperlib.training.worker import Event, Job, work
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _serve(connection: Connection, device: str) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    tune_process()
+    with suppress(EOFError, OSError):
+        while True:
+            jobs, seconds = pickle.loads(connection.recv_bytes())
+            for event in work(jobs, device, seconds):
+                connection.send(event)
+
+
+@dataclass
+class _Worker:
+    device: str
+    process: BaseProcess
+    connection: Connection
+    keys: set[str] = field(default_factory=set)
+
+    @classmethod
+    def start(cls, device: str) -> "_Worker":
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, device), daemon=True)
+        process.start()
+        theirs.close()
+        return cls(device, process, ours)
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+
+
+class LocalPool:
+    """A process for each entry of `devices`. One that dies is replaced."""
+
+    def __init__(self, devices: Sequence[str]) -> None:
+        self.workers = [_Worker.start(device) for device in devices]
+
+    def has_room(self) -> bool:
+        return any(not worker.keys for worker in self.workers)
+
+    def submit(self, jobs: Sequence[Job], seconds: float) -> None:
+        worker = next(worker for worker in self.workers if not worker.keys)
+        worker.keys = {job.spec.key for job in jobs}
+        # Plain pickle, since torch's own would use /dev/shm, which is tiny in containers.
+        with suppress(OSError):  # `poll` reports a dead worker
+            worker.connection.send_bytes(pickle.dumps((jobs, seconds)))
+
+    def poll(self, timeout: float) -> list[Event]:
+        ready = wait([worker.connection for worker in self.workers], timeout)
+        events = []
+        for index, worker in enumerate(self.workers):
+            if worker.connection not in ready:
+                continue
+            try:
+                events.append(worker.connection.recv())
+            except (EOFError, OSError):
+                worker.stop()
+                cause = f"exit code {worker.process.exitcode}"
+                events += [Event(key, "lost", cause) for key in worker.keys]
+                self.workers[index] = _Worker.start(worker.device)
+            else:
+                if events[-1].ends_trial:
+                    worker.keys.discard(events[-1].key)
+        return events
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.stop()

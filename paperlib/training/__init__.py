@@ -1,0 +1,1 @@
+"""One trainer: a spec goes in, a record comes out."""

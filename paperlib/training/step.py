@@ -1,0 +1,101 @@
+"""One training step: augmentation, forward, backward, optimizer and weight average."""
+
+import copy
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from paperlib.training.task import Task
+
+EAGER_STEPS_BEFORE_CAPTURE = 3  # cuDNN picks its kernels, and the optimizer makes its state
+
+
+class Step:
+    """Runs eagerly or, on CUDA, as a replayed graph.
+
+    A graph freezes Python numbers, so all that changes between steps is written into tensors.
+    """
+
+    def __init__(self, task: Task, model: nn.Module, batch: int, graphed: bool) -> None:
+        recipe, device = task.spec.recipe, task.device
+        self.task, self.model, self.graphed = task, model, graphed
+        self.average = copy.deepcopy(model).requires_grad_(False) if recipe.average else None
+        self.indices = torch.zeros(batch, dtype=torch.long, device=device)
+        self.rate = torch.tensor(recipe.rate, device=device)
+        self.decay = torch.zeros((), device=device)
+        self.loss_sum = torch.zeros((), device=device)
+        self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        options: dict[str, Any] = {"weight_decay": recipe.weight_decay, "fused": True}
+        self.optimizer: torch.optim.Optimizer
+        if recipe.optimizer == "adam":
+            self.optimizer = torch.optim.Adam(self.trained, capturable=graphed, **options)
+        else:
+            self.optimizer = torch.optim.SGD(self.trained, momentum=0.9, **options)
+        self.graph: torch.cuda.CUDAGraph | None = None
+        self.eager_steps = 0
+
+    def __call__(self, indices: Tensor, rate: float, decay: float) -> None:
+        self.indices.copy_(indices)
+        self.decay.fill_(decay)
+        self.rate.fill_(rate)
+        self.optimizer.param_groups[0]["lr"] = self.rate if self.rate.is_cuda else rate
+        if self.graphed and self.graph is None and self.eager_steps >= EAGER_STEPS_BEFORE_CAPTURE:
+            self._capture()
+        if self.graph is not None:
+            self.graph.replay()
+        else:
+            self._compute()
+            self.eager_steps += 1
+
+    def _compute(self) -> None:
+        self.optimizer.zero_grad()
+        loss = self.task.loss(self.model, self.indices)
+        loss.backward()
+        self.optimizer.step()
+        with torch.no_grad():
+            self.loss_sum += loss
+            if self.average is not None:
+                live: list[Tensor] = list(self.model.parameters())
+                averaged: list[Tensor] = list(self.average.parameters())
+                gaps = torch._foreach_sub(live, averaged)
+                torch._foreach_mul_(gaps, 1 - self.decay)
+                torch._foreach_add_(averaged, gaps)
+
+    def _capture(self) -> None:
+        try:
+            graph = torch.cuda.CUDAGraph()
+            self.optimizer.zero_grad()
+            with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+                self._compute()
+        except RuntimeError as error:
+            warnings.warn(f"CUDA graph capture failed, so training is eager: {error}", stacklevel=2)
+            self.graphed = False
+        else:
+            self.graph = graph
+
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        moments = {
+            f"{index}.{name}": value
+            for index, parameter in enumerate(self.trained)
+            for name, value in self.optimizer.state.get(parameter, {}).items()
+        }
+        return {
+            "model": self.model.state_dict(),
+            "average": self.average.state_dict() if self.average is not None else {},
+            "optimizer": moments,
+            "step": {"loss_sum": self.loss_sum},
+        }
+
+    def restore(self, state: dict[str, dict[str, Tensor]]) -> None:
+        self.model.load_state_dict(state["model"])
+        if self.average is not None:
+            self.average.load_state_dict(state["average"])
+        self.loss_sum.copy_(state["step"]["loss_sum"])
+        for label, value in state.get("optimizer", {}).items():
+            index, name = label.split(".")
+            parameter = self.trained[int(index)]
+            # A fused optimizer needs its moments in the parameter's own memory layout.
+            like = self.loss_sum if name == "step" else parameter
+            self.optimizer.state[parameter][name] = torch.empty_like(like).copy_(value)
