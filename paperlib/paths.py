@@ -12,14 +12,15 @@ def is_checkout(folder: Path) -> bool:
     return (folder / "notebooks").is_dir() and (folder / "paperlib" / "paths.py").is_file()
 
 
-def checkout() -> Path | None:
-    """The repository that holds this package or, failing that, the working folder."""
-    return next(filter(is_checkout, [PACKAGE.parent, Path.cwd(), *Path.cwd().parents]), None)
-
-
 def _named_by(variable: str) -> Path | None:
     value = os.environ.get(variable)
     return Path(value).expanduser().absolute() if value else None
+
+
+def checkout() -> Path | None:
+    """The repository that holds the running notebook, this package, or the working folder."""
+    here = _named_by("PAPERLIB_CHECKOUT") or PACKAGE.parent
+    return next(filter(is_checkout, [here, Path.cwd(), *Path.cwd().parents]), None)
 
 
 def data_folder() -> Path:

@@ -10,4 +10,5 @@ class Data:
     test: int = 0  # likewise
     validation: int = 0  # held out from the end of the training images
     balanced: bool = False  # draw `train` images at random, equally from each class
-    checksum: str = ""  # of the whole data set; filled in when it is loaded
+    lists: tuple[str, ...] = ()  # PASCAL VOC's training and test lists, such as "Main/train"
+    checksum: str = ""  # of the whole data set and any pretrained weights; set on loading

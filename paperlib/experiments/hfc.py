@@ -58,8 +58,11 @@ def full_width(settings: Settings) -> list[Trial]:
         return []
     trials = []
     for statistics in settings.chosen("variants", ["authors", "recomputed"]):
-        scale = settings.scale({"cpu": Scale(1, 0, 3 if statistics == "authors" else 12, 1)})
-        recipe = replace(AUTHORS_RECIPE, epochs=scale.epochs, statistics=statistics)
+        epochs, every = (3, 1) if statistics == "authors" else (12, 4)
+        scale = settings.scale({"cpu": Scale(width=1, images=0, epochs=epochs, trials=1)})
+        recipe = replace(
+            AUTHORS_RECIPE, epochs=scale.epochs, statistics=statistics, evaluate_every=every
+        )
         for seed in settings.seeds(scale):
             spec = replace(_spec(settings, scale, seed), recipe=recipe)
             trials.append(Trial(spec, {"variant": statistics}))

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from dataclasses import replace
 
 import torch
 
@@ -23,7 +24,10 @@ def _seconds_per_step(job: Job, device: torch.device) -> float:
 
 def estimate_seconds(campaign: Campaign) -> float:
     """The training time left on this machine, without evaluation."""
-    devices, threads = local_layout(campaign.launch, len(campaign.trials))
+    launch = campaign.launch
+    if launch.backend == "ray":
+        launch = replace(launch, device="auto")  # this machine may lack the cluster's GPUs
+    devices, threads = local_layout(launch, len(campaign.trials))
     steps: Counter[str] = Counter()
     examples = {}
     for key in campaign.waiting:

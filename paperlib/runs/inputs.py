@@ -1,5 +1,6 @@
 """Load and check what a set of trials will train on, before any of them starts."""
 
+import hashlib
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -48,20 +49,22 @@ class Inputs:
         if spec.data.name not in self._loaded:
             self._loaded[spec.data.name] = self._load(spec.data.name)
         dataset = self._loaded[spec.data.name]
-        self._by_checksum[dataset.checksum] = dataset
         images = getattr(dataset, "train_images", None)
         if (images is None) != (spec.network in VOC_NETWORKS):
             kind = "a VOCdevkit folder" if images is not None else "images with one label each"
             raise DataError(f"The {spec.network} network needs {kind}, but got {dataset!r}.")
         if images is not None:
             check_images(spec.network, images.shape[1:])
-        spec = replace(spec, data=replace(spec.data, name=dataset.name, checksum=dataset.checksum))
+        checksum = dataset.checksum
         if spec.options.get("pretrained"):
             from paperlib.models.vgg import load_vgg16_weights
 
             if self._pretrained is None:
-                self._pretrained, self._weights_name = load_vgg16_weights(self.weights)
-            spec = replace(spec, options=spec.options | {"pretrained": self._weights_name})
+                self._pretrained, self._pretrained_checksum = load_vgg16_weights(self.weights)
+            checksum = hashlib.sha256((checksum + self._pretrained_checksum).encode()).hexdigest()
+        self._by_checksum[checksum] = dataset
+        spec = replace(spec, data=replace(spec.data, name=dataset.name, checksum=checksum))
+        self.job(spec)  # a selection that the data can't satisfy fails now
         labels = trial.labels | ({"dataset": dataset.name} if "dataset" in trial.labels else {})
         return Trial(spec, labels)
 

@@ -11,6 +11,12 @@ class Trial:
     spec: Spec
     labels: dict[str, Any]  # its row and column in a table; "variant" is what is compared
 
+    @property
+    def cell(self) -> str:
+        """What the trial shares with its repeats, in words."""
+        shown = [str(value) for name, value in self.labels.items() if name != "reported"]
+        tuning = [] if self.labels.get("reported", True) else ["for validation"]
+        return " ".join([*dict.fromkeys([self.spec.data.name, self.spec.network, *shown]), *tuning])
+
     def __str__(self) -> str:
-        shown = [str(value) for value in self.labels.values() if not isinstance(value, bool)]
-        return f"{' '.join(shown)}, seed {self.spec.seed}"
+        return f"{self.cell}, seed {self.spec.seed}"
