@@ -25,7 +25,7 @@ TABLE3_SCALES = {
 TABLE4_SCALES = {
     "smoke": Scale(width=1 / 16, images=128, epochs=1, trials=1, test=120),
     "quick": Scale(width=0.25, images=2560, epochs=2, trials=1, test=2000),
-    "cpu": Scale(width=0.25, images=5000, epochs=4, trials=1, test=2000),
+    "cpu": Scale(width=0.25, images=2560, epochs=2, trials=1, test=2000),
     "paper": Scale(width=1, images=0, epochs=164, trials=5),
 }
 BLOCKS_PER_STAGE = {"smoke": 1, "quick": 3, "cpu": 3, "paper": 18}

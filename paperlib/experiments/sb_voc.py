@@ -14,8 +14,8 @@ from paperlib.training.spec import Recipe, Spec
 
 SMALL_SCALES = {
     "smoke": Scale(width=1 / 32, images=4, epochs=2, trials=1, test=2),
-    "quick": Scale(width=1 / 16, images=100, epochs=4, trials=1, test=100),
-    "cpu": Scale(width=1 / 8, images=100, epochs=20, trials=1, test=100),
+    "quick": Scale(width=1 / 16, images=100, epochs=2, trials=1, test=100),
+    "cpu": Scale(width=1 / 16, images=100, epochs=2, trials=1, test=100),
 }
 SMALL_SIDE = 128
 

@@ -1,0 +1,113 @@
+"""The inner loop of the ensemble search.
+
+A subset of the models is an outer part and an inner part. For one outer part, every inner part is
+a bit position, so one machine word scores 64 subsets. Each image gives a bitset of the subsets
+that get it wrong, and the bitsets are added in binary counters, one plane per bit.
+"""
+
+import numpy as np
+from numba import njit
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+
+@njit(cache=True, inline="always")
+def _count_bits(word: np.uint64) -> int:
+    count = 0
+    while word:  # the compiler turns this into one instruction
+        word &= word - np.uint64(1)
+        count += 1
+    return count
+
+
+@njit(cache=True, nogil=True)
+def scan(
+    outers: np.ndarray,
+    duels: np.ndarray,
+    first_duel: np.ndarray,
+    losers: np.ndarray,
+    unused: np.uint64,
+    budget: int,
+    work: np.ndarray,
+    rows: np.ndarray,
+    counts: np.ndarray,
+    by_outer: np.ndarray,
+    listed: np.ndarray,
+) -> None:
+    """Count, for these outer parts, the subsets with at most `budget` errors.
+
+    A duel is an image's true class against one rival. Its row in `duels` holds the outer models
+    that vote for each, the lowest and highest inner margin, and its first row in `losers`, whose
+    successive rows mark the inner parts with a margin below lowest + 1, lowest + 2, and so on.
+
+    Adds to `counts[errors]`. Sets `by_outer[i]` to (subsets found, fewest errors, subsets with
+    that few). Fills `listed` with (errors, outer, inner) for as long as it has room.
+    """
+    words, found = losers.shape[1], 0
+    carry, over, planes = work[0], work[1], work[2:]
+    for position in range(len(outers)):
+        outer, certain, open_images, open_rows = outers[position], 0, 0, 0
+        for image in range(len(first_duel) - 1):
+            start = open_rows
+            for duel in range(first_duel[image], first_duel[image + 1]):
+                for_truth = _count_bits(np.uint64(outer & duels[duel, 0]))
+                needed = 1 - for_truth + _count_bits(np.uint64(outer & duels[duel, 1]))
+                if needed > duels[duel, 3]:
+                    certain, open_rows = certain + 1, start
+                    break
+                if needed > duels[duel, 2]:
+                    rows[open_rows] = duels[duel, 4] + needed - duels[duel, 2] - 1
+                    open_rows += 1
+            if open_rows > start:
+                rows[open_rows - 1] = ~rows[open_rows - 1]  # marks the image's last row
+                open_images += 1
+        if certain > budget:
+            continue
+
+        # Counters start so that they overflow exactly when a subset goes over the budget.
+        allowed, depth = min(budget - certain, open_images), 0
+        while allowed >> depth:
+            depth += 1
+        offset = (1 << depth) - 1 - allowed
+        for bit in range(depth):
+            fill = ~np.uint64(0) if offset >> bit & 1 else np.uint64(0)
+            for word in range(words):
+                planes[bit, word] = fill
+        for word in range(words):
+            over[word], carry[word] = unused, 0
+        if outer == 0:
+            over[0] |= np.uint64(1)  # the empty subset is no ensemble
+        for entry in range(open_rows):
+            wrong = losers[max(rows[entry], ~rows[entry])]
+            for word in range(words):
+                carry[word] |= wrong[word]
+            if rows[entry] >= 0:
+                continue
+            for bit in range(depth):
+                plane = planes[bit]
+                for word in range(words):
+                    plane[word], carry[word] = plane[word] ^ carry[word], plane[word] & carry[word]
+            for word in range(words):
+                over[word], carry[word] = over[word] | carry[word], 0
+
+        total, fewest, ties = 0, budget + 1, 0
+        for word in range(words):
+            left = ~over[word]
+            while left:
+                lowest, same, errors = left & (~left + np.uint64(1)), left, certain - offset
+                for bit in range(depth):
+                    is_set = (planes[bit, word] & lowest) != 0
+                    same &= planes[bit, word] ^ (np.uint64(is_set) - np.uint64(1))
+                    errors += int(is_set) << bit
+                left ^= same
+                number = _count_bits(same)
+                counts[errors] += number
+                total += number
+                if errors < fewest:
+                    fewest, ties = errors, 0
+                ties += number if errors == fewest else 0
+                while same and found < len(listed):
+                    listed[found, 0], listed[found, 1] = errors, outer
+                    listed[found, 2] = 64 * word + np.int64(trailing_zeros(same))
+                    same &= same - np.uint64(1)
+                    found += 1
+        by_outer[position, 0], by_outer[position, 1], by_outer[position, 2] = total, fewest, ties

@@ -1,0 +1,165 @@
+"""Ensembles by plurality vote, where a tie is wrong (HFC paper, section 4.2)."""
+
+import math
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paperlib.analysis.ensemble_kernel import scan
+
+MAX_MODELS = 32
+MAX_MEMBERS = 1_000_000
+MAX_TABLE_BYTES = 2**30
+_OUTERS_PER_TASK = 256
+
+
+@dataclass(frozen=True)
+class Ensembles:
+    counts: dict[int, int]  # images correct -> number of subsets, best first
+    members: dict[int, list[tuple[int, ...]]] | None = None  # -> each subset's model indices
+
+
+def _checked(predictions: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    predictions, labels = (
+        np.asarray(x.cpu() if hasattr(x, "cpu") else x) for x in (predictions, labels)
+    )
+    if predictions.ndim != 2 or not len(predictions) or labels.shape != predictions.shape[1:]:
+        raise ValueError(
+            "predictions must have shape (models, images) and labels (images,), not "
+            f"{predictions.shape} and {labels.shape}. For logits, take argmax first."
+        )
+    if labels.size and not (predictions.dtype.kind in "iub" and labels.dtype.kind in "iub"):
+        raise ValueError(f"Classes must be integers, not {predictions.dtype} and {labels.dtype}.")
+    return predictions, labels
+
+
+class _Search:
+    """The tables that the kernel reads, for the images on which the models disagree."""
+
+    def __init__(self, predictions: np.ndarray, labels: np.ndarray) -> None:
+        self.models, right = len(predictions), predictions == labels
+        if self.models > MAX_MODELS:
+            raise ValueError(
+                f"{self.models} models have too many subsets: the limit is {MAX_MODELS}. Search "
+                f"a part, such as predictions[:{MAX_MODELS}]."
+            )
+        self.inner = inner = (self.models + 1) // 2
+        self.reachable = int(right.any(0).sum())
+        duels, first_duel, votes, row = [], [0], [], 0
+        place = 1 << np.arange(self.models - inner)
+        for image in np.flatnonzero(right.any(0) & ~right.all(0)):
+            for rival in np.unique(predictions[~right[:, image], image]):
+                pro, contra = right[:, image], predictions[:, image] == rival
+                lowest, highest = -contra[:inner].sum(), pro[:inner].sum()
+                duels.append((place @ pro[inner:], place @ contra[inner:], lowest, highest, row))
+                votes.append(pro[:inner].astype(np.float32) - contra[:inner])
+                row += highest - lowest
+            first_duel.append(len(duels))
+        words = max(1, 2**inner // 64)
+        if 8 * words * row > MAX_TABLE_BYTES:
+            raise ValueError(
+                f"These models disagree on {len(first_duel) - 1:,} images, which needs more than "
+                "1 GiB of tables. Use fewer models: each two fewer halve the size."
+            )
+        self.duels, self.first_duel = np.array(duels, np.int64).reshape(-1, 5), np.array(first_duel)
+        self.losers = np.empty((row, words), np.uint64)
+        inner_parts = (np.arange(64 * words)[:, None] >> np.arange(inner) & 1).astype(np.float32)
+        for (*_, lowest, highest, start), vote in zip(self.duels, votes, strict=True):
+            below = (inner_parts @ vote).astype(np.int8) <= np.arange(
+                lowest, highest, dtype=np.int8
+            )[:, None]
+            self.losers[start : start + len(below)] = np.packbits(below, 1, bitorder="little").view(
+                "<u8"
+            )
+        self.unused = np.uint64(2**64 - 2 ** min(64, 2**inner))
+
+    def _scan(self, outers: np.ndarray, min_correct: int, room: int = 0) -> tuple[np.ndarray, ...]:
+        counts, listed = np.zeros(len(self.first_duel), np.int64), np.empty((room, 3), np.int64)
+        by_outer, rows = np.zeros((len(outers), 3), np.int64), np.empty(len(self.duels), np.int64)
+        work = np.empty((2 + len(counts).bit_length(), self.losers.shape[1]), np.uint64)
+        tables = (self.duels, self.first_duel, self.losers, self.unused)
+        scan(outers, *tables, self.reachable - min_correct, work, rows, counts, by_outer, listed)
+        return counts, by_outer, listed
+
+    def scan_all(self, min_correct: int) -> Iterator[tuple[np.ndarray, ...]]:
+        outers = np.arange(2 ** (self.models - self.inner))
+        pool = ThreadPoolExecutor(os.cpu_count())
+        try:
+            parts = np.array_split(outers, max(1, len(outers) // _OUTERS_PER_TASK))
+            yield from pool.map(lambda part: self._scan(part, min_correct)[:2], parts)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def list_subsets(self, outers: np.ndarray, min_correct: int, count: int) -> np.ndarray:
+        """Rows of (images correct, the subset's models as bits)."""
+        errors, outer, inner = self._scan(outers, min_correct, count)[2].T
+        return np.column_stack([self.reachable - errors, outer << self.inner | inner])
+
+    def models_in(self, subset: int) -> tuple[int, ...]:
+        return tuple(model for model in range(self.models) if subset >> model & 1)
+
+
+def search_ensembles(
+    predictions: Any, labels: Any, min_correct: int = 0, *, members: bool = False
+) -> Ensembles:
+    """Score every non-empty subset of up to 32 models exactly.
+
+    Args:
+        predictions: integer classes, (models, images).
+        labels: the true classes, (images,).
+        min_correct: leave out subsets with fewer images right. A higher value is faster.
+        members: also list the subsets, if there are at most a million.
+    """
+    search, min_correct = _Search(*_checked(predictions, labels)), math.ceil(max(0, min_correct))
+    counts, found = np.zeros(len(search.first_duel), np.int64), []
+    for part_counts, by_outer in search.scan_all(min_correct):
+        counts += part_counts
+        found.append(by_outer[:, 0])
+        if members and counts.sum() > MAX_MEMBERS:
+            raise ValueError(
+                f"More than {MAX_MEMBERS:,} subsets have {min_correct} or more right, too many to "
+                "list. Look at the counts with members=False, then raise min_correct."
+            )
+    by_score = {
+        search.reachable - errors: count for errors, count in enumerate(counts.tolist()) if count
+    }
+    if not members:
+        return Ensembles(by_score)
+    listed: dict[int, list[tuple[int, ...]]] = {correct: [] for correct in by_score}
+    outers = np.flatnonzero(np.concatenate(found))
+    for correct, subset in search.list_subsets(outers, min_correct, counts.sum()).tolist():
+        listed[correct].append(search.models_in(subset))
+    return Ensembles(by_score, listed)
+
+
+def vote(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Which images all of these models together get right."""
+    right = (predictions == labels).all(0)
+    disputed, truth = predictions[:, ~right], labels[~right]
+    votes_for_same = (disputed[:, None] == disputed[None]).sum(0)
+    strongest_rival = np.where(disputed == truth, 0, votes_for_same).max(0)
+    right[~right] = (disputed == truth).sum(0) > strongest_rival
+    return right
+
+
+def sample_best(
+    predictions: np.ndarray, labels: np.ndarray, draws: int = 100
+) -> list[tuple[int, ...]]:
+    """Subsets drawn evenly, with a fixed seed, from all that tie for the best score."""
+    search, random = _Search(predictions, labels), np.random.default_rng(0)
+    floor = max(vote(predictions, labels).sum(), (predictions == labels).sum(1).max())
+    found, fewest, ties = np.concatenate(
+        [by_outer for _, by_outer in search.scan_all(int(floor))]
+    ).T
+    least = fewest[found > 0].min()
+    weights = np.where(fewest == least, ties, 0)
+    outers = random.choice(len(weights), draws, p=weights / weights.sum())
+    tied = (
+        search.list_subsets(np.array([outer]), search.reachable - least, weights[outer])
+        for outer in outers
+    )
+    return [search.models_in(random.choice(subsets[:, 1])) for subsets in tied]

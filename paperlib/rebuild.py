@@ -1,0 +1,82 @@
+"""Remake everything that is committed from results/: tables, figures, notebooks and the README."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+from paperlib import paths
+from paperlib.analysis import audit
+from paperlib.errors import DataMissingError, SettingsError, choices
+from paperlib.experiments.headlines import readme_blocks
+
+YOUR_RUN = "your-run"  # cells with this tag train, and are committed without output
+_TRACKED = ("results/records/*", "results/authors/*", "results/tables/*", "figures/*")
+
+
+def _refresh_authors_summary(root: Path) -> None:
+    try:
+        summaries = {part: audit.recompute(part) for part in audit.PARTS}
+    except DataMissingError:
+        print("The authors' files are not available: keeping their recorded summary.")
+        return
+    for part, summary in summaries.items():
+        (root / "results" / "authors" / f"{part}.json").write_text(json.dumps(summary) + "\n")
+
+
+def _execute(path: Path) -> None:
+    notebook = nbformat.read(path, as_version=4)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs, cell.execution_count = [], None
+    metadata = dict(notebook.metadata)
+    client = NotebookClient(
+        notebook, skip_cells_with_tag=YOUR_RUN, record_timing=False, timeout=None
+    )
+    client.execute(cwd=path.parent, env=os.environ | {"PAPERLIB_REBUILD": "1"})
+    notebook.metadata = nbformat.from_dict(metadata)  # without this machine's Python version
+    nbformat.write(notebook, path)
+
+
+def updated_readme(text: str) -> str:
+    for name, block in readme_blocks().items():
+        start, end = f"<!-- {name} -->\n", f"<!-- end of {name} -->"
+        text = re.sub(f"(?s)(?<={start}).*?(?={end})", block.replace("\\", r"\\") + "\n", text)
+    return text
+
+
+def fingerprints(root: Path) -> dict[str, str]:
+    """Of what goes into a rebuild and what comes out, so that a test can tell when it is stale."""
+    files = [
+        path for pattern in (*_TRACKED, "notebooks/*.ipynb") for path in sorted(root.glob(pattern))
+    ]
+    return {
+        path.relative_to(root).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        for path in files
+        if not path.name.startswith(".")
+    }
+
+
+def rebuild(only: Sequence[str] = ()) -> None:
+    """With `only`, just those notebooks are remade, and the rest still count as stale."""
+    if (root := paths.checkout()) is None:
+        raise SettingsError("rebuild works on a clone of the repository. Run it from inside one.")
+    notebooks = {path.stem: path for path in sorted(root.glob("notebooks/*.ipynb"))}
+    if unknown := next((name for name in only if name not in notebooks), None):
+        raise SettingsError(f"There is no notebook {unknown!r}. {choices(unknown, notebooks)}")
+    if not only:
+        _refresh_authors_summary(root)
+    for name in only or notebooks:
+        print(f"Rebuilding {name}", flush=True)
+        _execute(notebooks[name])
+    if not only:
+        readme = root / "README.md"
+        readme.write_text(updated_readme(readme.read_text("utf-8")), "utf-8")
+        (root / "results" / "built.json").write_text(
+            json.dumps(fingerprints(root), indent=0) + "\n"
+        )
