@@ -22,7 +22,7 @@ def hfc_parameters(model: HFCNet) -> dict[str, int]:
 
 
 def hfc_branches(model: HFCNet) -> list[dict[str, int]]:
-    """Each branch's size, and its receptive field: the pixels that one output has a gradient for."""
+    """Each branch's size, and its receptive field: the pixels that give one output a gradient."""
     image = torch.rand(1, 1, 28, 28, generator=torch.Generator().manual_seed(0), requires_grad=True)
     maps, branches = image, []
     for stage in model.eval().stages:

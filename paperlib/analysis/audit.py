@@ -149,7 +149,7 @@ def summary(part: str) -> Summary:
         found = recompute(part)
     except DataMissingError:
         print(
-            "The authors' files are not available, so this is their summary as recorded in results/."
+            "The authors' files are not available: this is their summary as recorded in results/."
         )
         return recorded(part)
     print("Recomputed from the authors' published files.")

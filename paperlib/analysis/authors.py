@@ -14,12 +14,18 @@ from paperlib.errors import DataError
 URL = "https://raw.githubusercontent.com/AdamByerly/BMCNNwHFCs/6a3acc4b3056cc7e3a9045429df1261ce533a9ec/data/"
 FOLDERS = {"equal": "not_learnable", "random": "learnable_rand_init", "ones": "learnable_ones_init"}
 SHA256 = {
-    "not_learnable/ensemble_data.txt": "319214ceddd6931b058dcad0ef8c4e1b0cbfdf6dcd80080247599637c93e8edd",
-    "not_learnable/ensemble_info.xlsx": "6039f00180cd1936937884d0d13c7b45ebf97ac5084bd39e504936ae714d6341",
-    "learnable_rand_init/ensemble_data.txt": "b2da1ad9e7c34eb605cbbb75239cf55ddf0cb4117826bd98b1283032753d753b",
-    "learnable_rand_init/ensemble_info.xlsx": "223ff61e2ddd4ece676140087af738456c6ba43a114530eecdd2e0c313e8815e",
-    "learnable_ones_init/ensemble_data.txt": "5ba478d2b6c0bd3ee1ddfb14f6fd2a03493f7d500e7286b6cd3867d7723c0b57",
-    "learnable_ones_init/ensemble_info.xlsx": "ac8667c58f928c024221967555aad10357291d7449a94af08cd29491529a16fd",
+    "not_learnable/ensemble_data.txt":
+        "319214ceddd6931b058dcad0ef8c4e1b0cbfdf6dcd80080247599637c93e8edd",
+    "not_learnable/ensemble_info.xlsx":
+        "6039f00180cd1936937884d0d13c7b45ebf97ac5084bd39e504936ae714d6341",
+    "learnable_rand_init/ensemble_data.txt":
+        "b2da1ad9e7c34eb605cbbb75239cf55ddf0cb4117826bd98b1283032753d753b",
+    "learnable_rand_init/ensemble_info.xlsx":
+        "223ff61e2ddd4ece676140087af738456c6ba43a114530eecdd2e0c313e8815e",
+    "learnable_ones_init/ensemble_data.txt":
+        "5ba478d2b6c0bd3ee1ddfb14f6fd2a03493f7d500e7286b6cd3867d7723c0b57",
+    "learnable_ones_init/ensemble_info.xlsx":
+        "ac8667c58f928c024221967555aad10357291d7449a94af08cd29491529a16fd",
     "summary_info.xlsx": "bcdeacfbe3f7ddf6e767c1b04a0f4f1677e0dd5986d281ab5efdc1f5dcc392c9",
 }  # fmt: skip
 # The files only count the digits that every model got wrong alike; section 4.3 names them.
@@ -40,7 +46,7 @@ def file(name: str) -> Path:
 
 
 def predictions(merge: str, labels: np.ndarray) -> pd.DataFrame:
-    """A row per trial, by name, and a column per test digit: its prediction at its best epoch."""
+    """Predictions at the best epoch: a row per trial, by name, and a column per test digit."""
     _, disputed, _, *trials = (
         line.split()
         for line in file(f"{FOLDERS[merge]}/ensemble_data.txt").read_text().strip().splitlines()
@@ -53,7 +59,7 @@ def predictions(merge: str, labels: np.ndarray) -> pd.DataFrame:
 
 @cache
 def curves(merge: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Logged test accuracy in percent, and test loss: a row per trial, a column per epoch from 1."""
+    """Logged test accuracy in percent, and loss: a row per trial, a column per epoch from 1."""
     sheets = pd.read_excel(
         file(f"{FOLDERS[merge]}/ensemble_info.xlsx"), ["Top1s", "Losses"], index_col=0, nrows=32
     )

@@ -49,8 +49,8 @@ def as_images(array: np.ndarray, origin: object) -> np.ndarray:
         or not array.size
     ):
         raise DataError(
-            f"{origin} holds {array.dtype} of shape {array.shape}, which are not images. Use numbers "
-            "of shape (N, H, W), (N, H, W, C) or (N, C, H, W), with 1 or 3 channels."
+            f"{origin} holds {array.dtype} of shape {array.shape}, which are not images. Use "
+            "numbers of shape (N, H, W), (N, H, W, C) or (N, C, H, W), with 1 or 3 channels."
         )
     if array.dtype != np.uint8:
         low, high = array.min(), array.max()

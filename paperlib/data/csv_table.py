@@ -108,8 +108,8 @@ def read_csv(source: Source) -> list[Piece]:
     pixels = [at for at in columns if at != label]
     if not image_shape(len(pixels)):
         raise DataError(
-            f"{source} has {len(pixels)} columns beside its label, which do not make a square image "
-            "(28×28 has 784). Remove any extra columns."
+            f"{source} has {len(pixels)} columns beside its label, which do not make a square "
+            "image (28×28 has 784). Remove any extra columns."
         )
     first_values, last_values = (len(np.unique(table[:, at])) for at in (label, pixels[-1]))
     if not labelled and first_values == 1 < last_values:

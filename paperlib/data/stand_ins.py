@@ -1,4 +1,4 @@
-"""Small generated data sets in the real formats, so that `smoke` runs where the real ones are absent.
+"""Small generated data sets in the real formats, so that `smoke` runs without the real ones.
 
 They test the code and say nothing about either paper. Their names start with "stand-in".
 """

@@ -14,9 +14,10 @@ from paperlib.data.selection import Data
 from paperlib.errors import DataError, DataMissingError
 
 CLASSES = (
-    "aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "  # noqa: SIM905
-    "person pottedplant sheep sofa train tvmonitor"
-).split()
+    "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
+    "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train",
+    "tvmonitor",
+)  # fmt: skip
 # The lists that the SB paper uses, and their official lengths.
 OFFICIAL_LISTS = {
     "voc2007": {"Main/trainval": 5011, "Main/test": 4952},
@@ -76,9 +77,8 @@ class VOC:
     def examples(self, list_name: str, limit: int = 0) -> list[Example]:
         """The first `limit` examples of a list such as "Main/train"; 0 is all."""
         if not self.lists.get(list_name):
-            raise DataError(
-                f"{self.root} lacks ImageSets/{list_name}.txt. {_advice(self.name, self.root.parents[1])}"
-            )
+            advice = _advice(self.name, self.root.parents[1])
+            raise DataError(f"{self.root} lacks ImageSets/{list_name}.txt. {advice}")
         names = self.lists[list_name][: limit or None]
         try:
             pictures = [self.root / "JPEGImages" / f"{name}.jpg" for name in names]
