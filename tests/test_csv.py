@@ -1,0 +1,64 @@
+"""CSV as spreadsheets and people save it."""
+
+import data_files as files
+import pytest
+
+from paperlib import load_dataset
+from paperlib.errors import DataError
+
+DATA = files.sample((4, 4))
+CLEAN = files.csv_text(DATA.x_train, DATA.y_train)
+HEADER, *ROWS = CLEAN.splitlines()
+
+
+def each_line(change, lines=(HEADER, *ROWS)):
+    return "\n".join(change(line) for line in lines)
+
+
+def label_last(line):
+    return ",".join(line.partition(",")[::-2])
+
+
+def load(tmp_path, content):
+    content = content.encode() if isinstance(content, str) else content
+    return load_dataset(files.write(tmp_path, files.csv(DATA) | {"mnist_train.csv": content}))
+
+
+ORDINARY = {
+    "windows": b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode(),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "utf-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "decimal commas": each_line(lambda row: row.replace(",", ",0;") + ",0", ROWS),
+    "spaces": CLEAN.replace(",", ", "),
+    "quoted": each_line(lambda line: '"' + line.replace(",", '","') + '"'),
+    "title and blank rows": "Digits, résumé\n\n".encode("cp1252") + CLEAN.encode() + b",,,\n\n",
+    "trailing delimiter": each_line(lambda line: line + ","),
+    "label last": each_line(label_last),
+    "pandas index": "\n".join([f",{HEADER}", *(f"{at},{row}" for at, row in enumerate(ROWS))]),
+    "two files joined": "\n".join([HEADER, *ROWS[:5], HEADER, *ROWS[5:]]),
+}
+
+
+@pytest.mark.parametrize("form", ORDINARY)
+def test_an_ordinary_file_reads_as_the_clean_one(form, tmp_path):
+    files.assert_holds(load(tmp_path, ORDINARY[form]), DATA)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN + "1,2,3\n", "line 22, has 3 values where 17"),
+        (CLEAN + "1," * 16 + "N/A\n", "line 22: 'N/A' is not a number"),
+        (CLEAN + "1.5" + ",1" * 16, "whole number"),
+        (each_line(lambda line: line + ",7"), "17 columns beside its label"),
+        (each_line(lambda row: "0," + label_last(row).partition(",")[2], ROWS), "unclear which"),
+        (CLEAN.replace("pixel0", "class"), "several label columns"),
+        (HEADER, "no rows"),
+    ],
+    ids=lambda value: value if len(value) < 50 else "",
+)
+def test_a_faulty_or_ambiguous_file_is_explained(content, message, tmp_path):
+    with pytest.raises(DataError, match=message):
+        load(tmp_path, content)

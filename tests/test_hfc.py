@@ -1,0 +1,80 @@
+import copy
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from paperlib import FilterCapsules, HFCNet
+from paperlib.layers.winograd import winograd_conv3x3
+from paperlib.models.hfc import ConvBlock
+from paperlib.training.devices import tune_model
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize(
+    ("merge", "count"), [("equal", 1_514_187), ("random", 1_514_190), ("ones", 1_514_190)]
+)
+def test_parameter_count(merge, count):
+    assert sum(p.numel() for p in HFCNet(merge).parameters() if p.requires_grad) == count
+
+
+def test_capsules_equal_the_formula_written_out():
+    layer, maps = FilterCapsules(3, 4, classes=5).double(), torch.randn(6, 3, 2, 2).double()
+    torch.nn.init.normal_(layer.norm.bias)
+    vectors, expected = maps.flatten(2), torch.zeros(6, 5).double()
+    for position in range(4):
+        capsules = sum(
+            vectors[:, None, at, position] * layer.weight[None, :, at, position] for at in range(3)
+        )
+        normal = (capsules - capsules.mean()) / (capsules.var(correction=0) + 1e-3).sqrt()
+        expected = expected + (normal + layer.norm.bias[position]).relu()
+    torch.testing.assert_close(layer(maps), expected, atol=1e-12, rtol=0)
+
+
+def test_logits_are_the_merged_branch_logits():
+    model, images = HFCNet("random", 0.125, classes=4), torch.rand(5, 1, 28, 28)
+    weighted = model.branch_logits(images) * model.branch_weights[:, None]
+    variance, mean = torch.var_mean(weighted, dim=(0, 2), correction=0, keepdim=True)
+    assert weighted.shape == (5, 3, 4)
+    torch.testing.assert_close(model(images), ((weighted - mean) / (variance + 1e-3).sqrt()).sum(1))
+
+
+@pytest.mark.parametrize("size", [(3, 3), (6, 6), (7, 12), (13, 9), (26, 26)])
+def test_winograd_equals_direct_convolution(size):
+    maps = torch.randn(2, 3, *size, dtype=torch.float64, requires_grad=True)
+    weight = torch.randn(5, 3, 3, 3, dtype=torch.float64, requires_grad=True)
+    ours = winograd_conv3x3(maps.permute(2, 3, 0, 1), weight).permute(2, 3, 0, 1)
+    both = ours, F.conv2d(maps, weight)
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), [maps, weight]) for y in both))
+
+
+def test_the_tuned_network_is_as_accurate_in_float32_as_it_needs_to_be(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    exact, images = HFCNet("ones").double(), torch.rand(8, 1, 28, 28)
+    tuned = tune_model(copy.deepcopy(exact).float(), torch.device("cpu"))
+    assert sum(block.winograd for block in tuned.modules() if isinstance(block, ConvBlock)) == 8
+    logits = tuned(images), exact(images.double())
+    for outputs in logits:
+        F.cross_entropy(outputs, torch.arange(8)).backward()
+    assert (logits[0] - logits[1]).abs().max() < 1e-3
+    ours, theirs = (torch.cat([p.grad.flatten() for p in m.parameters()]) for m in (tuned, exact))
+    assert (ours - theirs).norm() < 0.01 * theirs.norm()  # a few ReLUs near zero may flip
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda: HFCNet("rand"), "Did you mean 'random'"),
+        (lambda: HFCNet(width=0), "above 0"),
+        (lambda: HFCNet(width=0.1)(torch.rand(2, 3, 32, 32)), r"\(B, 1, 28, 28\)"),
+        (lambda: FilterCapsules(3, 4)(torch.rand(2, 3, 3, 3)), r"built for .*\(3, 4\)"),
+    ],
+)
+def test_misuse_is_explained(misuse, message):
+    with pytest.raises(ValueError, match=message):
+        misuse()
