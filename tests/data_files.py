@@ -90,7 +90,9 @@ def csv_text(images, labels, header=True):
 
 
 def csv(data, header=True):
-    return {f"mnist_{part}.csv": csv_text(*arrays, header).encode() for part, *arrays in data.parts()}
+    return {
+        f"mnist_{part}.csv": csv_text(*arrays, header).encode() for part, *arrays in data.parts()
+    }
 
 
 def png(image):

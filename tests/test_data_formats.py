@@ -105,6 +105,8 @@ def test_parts_are_balanced_on_request_and_validation_is_never_trained_on(tmp_pa
     parts = dataset.split(Data("", train=20, validation=40, balanced=True))
     assert parts["train"][1].bincount().tolist() == [5] * 4
     parts = dataset.split(Data("", validation=40))
-    train, held = ({x.numpy().tobytes() for x in parts[part][0]} for part in ("train", "validation"))
+    train, held = (
+        {x.numpy().tobytes() for x in parts[part][0]} for part in ("train", "validation")
+    )
     assert (len(train), len(held), len(train | held)) == (160, 40, 200)
     assert len(parts["validation"][1].unique()) == 4, "a file sorted by class was not mixed"

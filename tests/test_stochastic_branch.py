@@ -105,7 +105,9 @@ def test_masks_are_independent_and_an_output_is_off_with_the_product_of_chances(
     torch.testing.assert_close(masks.mean((0, 1)), chances, atol=0.01, rtol=0)
     two_examples = masks.view(20_000, -1)
     assert (torch.corrcoef(two_examples.T) - torch.eye(24)).abs().max() < 0.04
-    assert masks.sum(2).eq(0).float().mean() == pytest.approx((1 - chances).prod(), abs=0.004)
+    assert masks.sum(2).eq(0).float().mean() == pytest.approx(
+        (1 - chances).prod().item(), abs=0.004
+    )
 
 
 def test_a_channel_mask_is_shared_over_positions_and_a_unit_mask_is_not():

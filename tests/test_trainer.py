@@ -79,7 +79,9 @@ def test_interleaved_trials_do_not_disturb_each_other_or_the_callers_generator()
 
 
 def test_final_best_and_selected_epochs():
-    progress = finished(with_recipe(replace(MLP, data=replace(DATA, validation=50)), epochs=8)).progress
+    progress = finished(
+        with_recipe(replace(MLP, data=replace(DATA, validation=50)), epochs=8)
+    ).progress
     history = {name: torch.tensor(values) for name, values in progress.history.items()}
     assert progress.epochs == {
         "final": 8,
@@ -106,7 +108,12 @@ def test_keys_do_not_drift():
     from paperlib.experiments.settings import Settings
 
     names = ("table2", "sb_table1", "sb_table4", "sb_table6")
-    assert [plan(name, Settings("paper"))[0].spec.design for name in names] == ['hfc-81b3ba103775', 'mlp3-00e8243927b4', 'resnet-2079659e9167', 'faster_rcnn-bf342841338a']
+    assert [plan(name, Settings("paper"))[0].spec.design for name in names] == [
+        "hfc-81b3ba103775",
+        "mlp3-00e8243927b4",
+        "resnet-2079659e9167",
+        "faster_rcnn-bf342841338a",
+    ]
     assert replace(HFC, version=2).design != HFC.design == replace(HFC, seed=9).design
 
 

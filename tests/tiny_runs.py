@@ -23,8 +23,12 @@ from paperlib.training.trainer import Trainer
 from paperlib.training.worker import Job, make_task
 
 DATA = Data("mnist", train=120, test=100)
-HFC = Spec(DATA, "hfc", {"merge": "ones", "width": 1 / 16}, replace(SHORT_RECIPE, epochs=2, batch=30))
-MLP = Spec(DATA, "mlp3", {"variant": "SB+DO", "width": 1 / 64}, Recipe("sgd", 0.03, "cosine", 3, 30))
+HFC = Spec(
+    DATA, "hfc", {"merge": "ones", "width": 1 / 16}, replace(SHORT_RECIPE, epochs=2, batch=30)
+)
+MLP = Spec(
+    DATA, "mlp3", {"variant": "SB+DO", "width": 1 / 64}, Recipe("sgd", 0.03, "cosine", 3, 30)
+)
 mnist = cache(lambda: load_dataset("mnist"))
 
 

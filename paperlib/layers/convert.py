@@ -31,11 +31,11 @@ def _parent_never_calls(parent: nn.Module, child: str) -> bool:
     if isinstance(parent, nn.MultiheadAttention):
         return True
     try:
-        source = inspect.getsource(type(parent).forward)
+        source, whole = map(inspect.getsource, (type(parent).forward, type(parent)))
     except (OSError, TypeError):
         return False
     uses = source.count(f"self.{child}.weight") + source.count(f"self.{child}.bias")
-    return 0 < uses == source.count(f"self.{child}")
+    return 0 < uses == source.count(f"self.{child}") and f"self.{child}(" not in whole
 
 
 def _obstacles(model: nn.Module) -> dict[str, str | None]:

@@ -48,9 +48,14 @@ class StochasticBranch(nn.Module):
         self.groups: int = getattr(wide, "groups", 1)
         self.wide = wide
         self.norm = norm(len(wide.weight), **like) if norm else None
-        self.register_buffer("keep_chance", torch.empty(len(keep), 1, **like), persistent=False)
+        self.register_buffer("keep_chance", None, persistent=False)
         self._byte_per_draw = all((256 * chance).is_integer() for chance in keep)
+        self.register_load_state_dict_post_hook(StochasticBranch._fill_chances)
         self.reset_parameters()
+
+    def _fill_chances(self, *_: Any) -> None:
+        """Also runs after loading, since a layer made on the meta device has no values."""
+        self.keep_chance = self.wide.weight.new_tensor(self.keep)[:, None]
 
     def _by_branch(self, tensor: Tensor) -> Tensor:
         """A tensor with a row per wide output, viewed as (group, branch, unit, rest)."""
@@ -65,7 +70,7 @@ class StochasticBranch(nn.Module):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Give each branch torch's default initialization, divided by pN."""
-        self.keep_chance.copy_(torch.tensor(self.keep, dtype=torch.float64, device="cpu")[:, None])
+        self._fill_chances()
         self.wide.reset_parameters()
         for parameter in self.wide.parameters():
             parameter.mul_(self._shares(parameter))
