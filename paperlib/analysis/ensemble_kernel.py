@@ -107,7 +107,8 @@ def scan(
                 ties += number if errors == fewest else 0
                 while same and found < len(listed):
                     listed[found, 0], listed[found, 1] = errors, outer
-                    listed[found, 2] = 64 * word + np.int64(trailing_zeros(same))
+                    bit = trailing_zeros(same)  # type: ignore[call-arg]
+                    listed[found, 2] = 64 * word + np.int64(bit)
                     same &= same - np.uint64(1)
                     found += 1
         by_outer[position, 0], by_outer[position, 1], by_outer[position, 2] = total, fewest, ties

@@ -52,7 +52,7 @@ class Source:
         return self.origin
 
     @contextmanager
-    def opened(self) -> Iterator[IO[bytes]]:
+    def opened(self) -> Iterator[Any]:
         """The content, decompressed if it is gzipped, whatever its name says."""
         with _explained(self), self.open_raw() as raw:
             gzipped = raw.read(2) == b"\x1f\x8b"

@@ -3,6 +3,7 @@
 import io
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -84,7 +85,7 @@ def read_parquet(source: Source) -> list[Piece]:
         (name for name in ("label", "fine_label", "labels") if name in table.column_names), None
     )
     cells = table[image].to_pylist() if image and label else []
-    contents = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in cells]
+    contents: list[Any] = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in cells]
     if not contents or not all(isinstance(content, bytes) for content in contents):
         raise DataError(
             f"{source} has the columns {', '.join(table.column_names[:8])}. It needs encoded "

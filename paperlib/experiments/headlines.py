@@ -43,7 +43,7 @@ def _markdown(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str
 
 def _results() -> str:
     equal, ones = audit.recorded("scores")["equal"], audit.recorded("ensembles")["ones"]
-    rows = [
+    rows: list[list[object]] = [
         [
             "HFC, best single model",
             printed.ACCURACY["equal"]["max"],

@@ -31,7 +31,7 @@ def _parent_never_calls(parent: nn.Module, child: str) -> bool:
     if isinstance(parent, nn.MultiheadAttention):
         return True
     try:
-        source, whole = map(inspect.getsource, (type(parent).forward, type(parent)))
+        source, whole = inspect.getsource(type(parent).forward), inspect.getsource(type(parent))
     except (OSError, TypeError):
         return False
     uses = source.count(f"self.{child}.weight") + source.count(f"self.{child}.bias")

@@ -70,6 +70,8 @@ class Campaign:
         self.failures: dict[str, str] = {}
         self.done: set[str] = set()
         self.waiting = deque(key for key in self.trials if self._needs_training(key))
+        if self.waiting:
+            store.check_writable()
         self._locks: dict[str, BaseFileLock] = {}
         self._deaths: Counter[str] = Counter()
         self._steps: Counter[str] = Counter()

@@ -1,5 +1,6 @@
 """Workers on a Ray cluster. Jobs and results travel through Ray, so no disk is shared."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -30,10 +31,11 @@ class RayPool:
             raise SettingsError(
                 'The ray backend needs Ray: run pip install -e ".[ray]".'
             ) from error
-        self.ray, self.owns_connection = ray, not ray.is_initialized()
+        self.ray: Any = ray
+        self.owns_connection = not ray.is_initialized()
         self.running: dict[Any, set[str]] = {}
         if self.owns_connection:
-            ray.init(include_dashboard=False, log_to_driver=True, logging_level="warning")
+            ray.init(include_dashboard=False, logging_level=logging.WARNING)
         self.on_gpus = device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0
         if device == "cuda" and not self.on_gpus:
             self.close()

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -116,6 +117,12 @@ class Store:
                 return json.loads(file.metadata()["progress"])
         except (OSError, SafetensorError, KeyError, TypeError, ValueError):
             return None
+
+    def check_writable(self) -> None:
+        """So that a run fails before it trains, not when it has something to save."""
+        for folder in ("records", "weights", "checkpoints", "locks"):
+            with writing(self.root / folder / "*"):
+                tempfile.TemporaryFile(dir=self.root / folder).close()
 
     def set_aside(self, path: Path) -> Path:
         with writing(path):

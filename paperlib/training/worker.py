@@ -19,6 +19,7 @@ from paperlib.training.task import Task
 from paperlib.training.trainer import Trainer
 
 REPORT_SECONDS = 0.5
+GRAPHED_STEPS_PER_TURN = 16
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def _train(job: Job, device: torch.device, deadline: float) -> Iterator[Event | 
     reported = time.monotonic()
     next_save = reported + interval
     while True:
-        trainer.advance(16 if trainer.step.graph is not None else 1)
+        trainer.advance(GRAPHED_STEPS_PER_TURN if trainer.step.graph is not None else 1)
         now = time.monotonic()
         if now < min(reported + REPORT_SECONDS, next_save, deadline) and not trainer.finished:
             yield None

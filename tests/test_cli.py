@@ -1,0 +1,144 @@
+import shutil
+from dataclasses import replace
+
+import data_files
+import pytest
+import torch
+from tiny_runs import outcome
+
+from paperlib import load_dataset, paths
+from paperlib.cli import main
+from paperlib.experiments.catalog import EXPERIMENTS, plan
+from paperlib.experiments.settings import PROFILES, Settings
+from paperlib.runs.campaign import Campaign, Launch, local_layout
+
+SMALL = "--profile smoke --device cpu --workers 1 --trials 1"
+
+
+@pytest.fixture
+def paperlib(capsys, tmp_path):
+    def call(line, *more, output=tmp_path / "output"):
+        code = main([*line.split(), *map(str, more), "--output", str(output)])
+        return code, " ".join(" ".join(capsys.readouterr()).split())
+
+    return call
+
+
+def test_run_status_and_merging_by_copying(paperlib, tmp_path, monkeypatch):
+    line = f"table2 {SMALL} --variants ones --validation 100"
+    assert "table2 smoke 0 0 1 not timed" in paperlib(f"status {line}")[1]
+    code, said = paperlib(f"run {line}")
+    assert code == 0 and "mnist hfc ones: final test accuracy" in said and "left" in said
+    paperlib(f"run {line} --seed 1", output=tmp_path / "other")
+    assert "table2 smoke 1 0 1 0:00:" in paperlib(f"status {line} --trials 2")[1]
+
+    shutil.copytree(tmp_path / "other", tmp_path / "output", dirs_exist_ok=True)
+    monkeypatch.delattr(Campaign, "_open_pool")  # nothing is left to train
+    assert "(n = 2) 2 of 2 trials are done" in paperlib(f"run {line} --trials 2")[1]
+
+
+def test_minutes_stops_with_a_checkpoint_and_the_next_run_goes_on(paperlib, tmp_path):
+    line = f"table2 {SMALL} --variants equal --epochs 6"
+    code, said = paperlib(f"run {line} --minutes 0.002")
+    assert code == 0 and "0 of 1 trials are done. Time is up" in said
+    assert "table2 smoke 0 1 0" in paperlib(f"status {line}")[1]
+    paperlib(f"run {line}")
+    paperlib(f"run {line}", output=tmp_path / "whole")
+    assert len(outcome(tmp_path / "whole")) == 2
+    assert outcome(tmp_path / "output") == outcome(tmp_path / "whole")
+
+
+def test_the_paper_profile_gives_an_estimate_first(paperlib):
+    said = paperlib("run table2 --profile paper --width 0.05 --workers 1 --minutes 0.001")[1]
+    assert said.index("96 trials to train: about") < said.index("0%|")
+
+
+@pytest.mark.parametrize("line", ["table2 --variants ones", "sb_table1 --variants SB --rates 0.01"])
+def test_own_data_with_its_own_classes(paperlib, line, tmp_path):
+    files = data_files.class_folders(data_files.sample(classes=3, train=30), ["=a", "b", "c"])
+    own = data_files.write(tmp_path / "shapes", files)
+    assert paperlib(f"run {line} {SMALL} --dataset", own)[0] == 0
+    (record,) = (found for name, found in outcome(tmp_path / "output").items() if "json" in name)
+    assert (record["data"]["name"], record["data"]["classes"]) == ("shapes", 3)
+    assert " smoke 1 0 0 " in paperlib(f"status {line} {SMALL} --dataset", own)[1]
+
+
+def test_unsuitable_images_get_a_message_that_says_what_suits(paperlib, tmp_path):
+    own = data_files.write(tmp_path / "own", data_files.npz(data_files.sample((32, 32, 3))))
+    code, said = paperlib("run table2 --dataset", own)
+    assert code == 2 and "needs 28×28 images with one channel" in said
+
+
+def test_paper_refuses_partial_data_and_others_state_its_size(paperlib, tmp_path, monkeypatch):
+    monkeypatch.setenv("PAPERLIB_DATA", str(tmp_path))
+    code, said = paperlib("run sb_table2")
+    assert code == 2 and "cifar-10-python.tar.gz and save it as" in said
+    files = data_files.cifar_binary(data_files.sample((32, 32, 3)))
+    data_files.write(tmp_path / "cifar10", files)
+    code, said = paperlib("run sb_table2 --profile paper")
+    assert code == 2 and "needs the whole, unaltered data set" in said
+    expected = {"complete": False, "train": 20}
+    assert load_dataset("cifar10").description().items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("run tabel2", "Did you mean 'table2'?"),
+        ("run table2 --profile papr", "Allowed: smoke, quick, cpu, paper"),
+        ("run table2 --trials -1", "a whole number, 0 or more"),
+        ("run table2 --epochs 1.5", "a whole number, 0 or more"),
+        ("run table2 --width nan", "a number, 0 or more"),
+        ("run table2 --device gpu", "Allowed: auto, cpu, mps, cuda"),
+        ("run table2 --device cuda:99", "Allowed here: auto, cpu"),
+        ("run table2 --backend slurm", "Allowed: local, ray"),
+        ("run table2 --variants equl", "Did you mean 'equal'?"),
+        ("run table2 --rates 0.1", "table2 does not use rates"),
+        ("run sb_table1 --rates 0", "rates must be above 0"),
+        ("run sb_table5 --weights vgg.pth", "Set width to 1"),
+        ("run full_width", "Use --profile cpu"),
+    ],
+)
+def test_bad_flags_fail_before_anything_is_written(paperlib, line, words, tmp_path):
+    code, said = paperlib(line)
+    assert code == 2 and words in said and not (tmp_path / "output").exists()
+
+
+def test_generated_data_cannot_reach_results(paperlib):
+    code, said = paperlib("run sb_table2 --profile smoke", output=paths.results_folder())
+    assert code == 2 and "can't go into results/" in said
+
+
+def test_status_lists_every_experiment(paperlib):
+    said = paperlib("status")[1]
+    assert all(f" {name} cpu 0 0 " in said for name in EXPERIMENTS)
+
+
+def test_the_paper_profile_is_the_papers_protocol():
+    specs = [trial.spec for trial in plan("table2", Settings("paper"))]
+    assert len({spec.key for spec in specs}) == 96
+    assert {(s.recipe.epochs, s.recipe.batch, s.options["width"], s.data.train) for s in specs} == {
+        (300, 120, 1, 0)
+    }
+    grid = plan("sb_table1", Settings("paper", rates="0.03"))
+    assert sum(trial.labels["reported"] for trial in grid) == (2 * 3 * 7 + 2) * 5
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_figures_reuse_their_tables_trials(profile):
+    def keys(name):
+        return {trial.spec.key for trial in plan(name, Settings(profile))}
+
+    assert keys("table3") == keys("table2")
+    assert keys("sb_fig2_vsr") | keys("sb_fig3_dead_neurons") <= keys("sb_table1")
+
+
+def test_the_default_layout_is_every_gpu_or_a_trial_per_core(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    on_cpu = Launch(device="cpu", workers=2)
+    assert local_layout(on_cpu, trials=6) == (["cpu", "cpu"], 1)
+    assert local_layout(on_cpu, trials=1) == (["cpu"], 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    assert local_layout(Launch(), 6)[0] == ["cuda:0", "cuda:1", "cuda:2"]
+    assert local_layout(replace(on_cpu, device="cuda:1"), 6)[0] == ["cuda:1"]

@@ -1,0 +1,113 @@
+"""papermill and nbval, run as a user runs them, on a copy of the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from papermill import inspect_notebook
+
+from paperlib.experiments.catalog import EXPERIMENTS, parameters
+
+ROOT = Path(__file__).parents[1]
+PAPERMILL = shutil.which("papermill", path=Path(sys.executable).parent) or "papermill"
+
+
+def git(folder, *arguments):
+    return subprocess.check_output(["git", *arguments], cwd=folder, text=True)
+
+
+@pytest.fixture
+def clone(tmp_path):
+    folder = tmp_path / "clone"
+    for part in ("notebooks", "results/records", "results/authors"):
+        shutil.copytree(ROOT / part, folder / part)
+    (folder / "paperlib").symlink_to(ROOT / "paperlib")
+    shutil.copy(ROOT / ".gitignore", folder)
+    return folder
+
+
+def call(command, folder, **streams):
+    hidden = ("PAPERLIB_OUTPUT", "PAPERLIB_SMOKE", "PAPERLIB_DATA")
+    environment = {name: value for name, value in os.environ.items() if name not in hidden}
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE} | streams
+    return subprocess.run(
+        command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True, **streams
+    )
+
+
+@pytest.fixture
+def terminal():
+    pty = pytest.importorskip("pty")
+    ends = pty.openpty()
+    yield {"stdin": ends[1], "stdout": ends[1]}
+    for end in ends:
+        os.close(end)
+
+
+def test_one_path_in_a_terminal_trains_and_says_where_everything_is(clone, terminal):
+    git(clone, "init", "-q")
+    git(clone, "add", ".")
+    before = git(clone, "status", "--porcelain")
+    command = [PAPERMILL, "notebooks/table2.ipynb", "-p", "profile", "smoke", "-p", "trials", "1"]
+    done = call(command, clone, **terminal)
+    assert done.returncode == 0, done.stderr
+    for name in ("notebooks/table2.ipynb", "tables/table2_smoke.csv", "figures/table2_smoke.png"):
+        assert (clone / "output" / name).stat().st_size and str(Path("output", name)) in done.stderr
+    assert "3/3 trials 100%" in done.stderr and " left" in done.stderr
+    assert git(clone, "status", "--porcelain") == before
+
+
+def test_the_other_ways_to_call_it_never_touch_the_source(clone, tmp_path):
+    source = clone / "notebooks" / "table1.ipynb"
+    before, command = source.read_bytes(), [PAPERMILL, source, "--prepare-only"]
+
+    assert call(command, tmp_path, stdin=None, input="").returncode == 0  # a pipe on stdin
+    with (tmp_path / "redirected.ipynb").open("w") as file:
+        assert call(command, tmp_path, stdout=file).returncode == 0
+    assert call([*command, "named.ipynb"], tmp_path).returncode == 0
+
+    for written in ("clone/output/notebooks/table1", "redirected", "named"):
+        assert nbformat.read(tmp_path / f"{written}.ipynb", 4).metadata.papermill
+    assert source.read_bytes() == before
+
+
+def test_other_notebooks_get_stock_papermill(tmp_path, terminal):
+    (tmp_path / "notebooks").mkdir()
+    shutil.copy(ROOT / "notebooks" / "table1.ipynb", tmp_path / "notebooks")
+    assert call([PAPERMILL, "notebooks/table1.ipynb"], tmp_path, **terminal).returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [(("trails", "3"), "Did you mean 'trials'?"), (("device", "cuda:99"), "Allowed here: auto")],
+)
+def test_a_bad_parameter_fails_before_any_work(clone, tmp_path, given, words):
+    done = call([PAPERMILL, clone / "notebooks/table2.ipynb", "out.ipynb", "-p", *given], tmp_path)
+    assert done.returncode == 1 and words in done.stderr
+    assert not (clone / "output").exists()
+
+
+@pytest.mark.parametrize("name", sorted(set(EXPERIMENTS) - {"full_width"}))
+def test_help_lists_every_parameter(name):
+    listed = inspect_notebook(str(ROOT / "notebooks" / f"{name}.ipynb"))
+    assert list(listed) == parameters(name) and all(entry["help"] for entry in listed.values())
+
+
+def test_nbval_fails_when_a_recorded_figure_is_altered(clone):
+    from paperlib.experiments.frames import recorded
+    from paperlib.runs.store import Store
+
+    record = recorded("table2")["cpu"].record[0]
+    record["history"]["test_score"][-1] += 0.5
+    Store(clone / "results").write(record)  # with a valid checksum, so only nbval can notice
+    notebook = nbformat.read(path := clone / "notebooks" / "table2.ipynb", 4)
+    notebook.cells = [c for c in notebook.cells if "your-run" not in c.metadata.get("tags", ())]
+    nbformat.write(notebook, path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PAPERLIB_CHECKOUT", str(clone))
+        done = call([sys.executable, "-m", "pytest", "--nbval-lax", "-q", path], clone)
+    assert "1 failed" in done.stdout and "Cell outputs differ" in done.stdout

@@ -1,0 +1,71 @@
+"""A real two-node Ray cluster, on loopback."""
+
+import io
+import threading
+from dataclasses import replace
+
+import psutil
+import pytest
+import torch
+from tiny_runs import HFC, campaign, outcome, run, wait_until
+
+from paperlib.errors import SettingsError
+
+SPECS = [replace(HFC, seed=seed, recipe=replace(HFC.recipe, epochs=8)) for seed in range(6)]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    # Without this file Ray asks cloud metadata services where it runs, even with statistics off.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback only, on Linux too
+        patch.setenv("PAPERLIB_CHECKPOINT_SECONDS", "0.05")
+        pytest.importorskip("ray")
+        from ray.cluster_utils import Cluster
+
+        node = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 2**28}
+        nodes = Cluster(True, head_node_args=node | {"include_dashboard": False})
+        try:
+            second = nodes.add_node(**node)
+            assert nodes.address.startswith("127.0.0.1:")
+            patch.setenv("RAY_ADDRESS", nodes.address)
+            yield nodes, second
+        finally:
+            nodes.shutdown()
+
+
+def test_a_cluster_without_gpus_refuses_cuda(cluster, tmp_path):
+    with pytest.raises(SettingsError, match="cluster has no GPU"):
+        run(tmp_path, SPECS, backend="ray", device="cuda")
+
+
+def test_records_equal_the_local_ones_though_a_worker_and_a_node_die(
+    cluster, tmp_path, monkeypatch
+):
+    def training():
+        below = psutil.Process().children(recursive=True)
+        return [process for process in below if process.name().startswith("ray::_work")]
+
+    def sabotage():
+        wait_until(lambda: remote.done and len(training()) == 2)
+        finished.update({path: path.stat().st_mtime_ns for path in records.glob("*.json")})
+        training()[0].kill()
+        wait_until(lambda: remote._deaths)
+        nodes.remove_node(second, allow_graceful=False)
+
+    (nodes, second), finished, records = cluster, {}, tmp_path / "ray" / "records"
+    remote = campaign(tmp_path / "ray", SPECS, backend="ray")
+    saboteur = threading.Thread(target=sabotage, daemon=True)
+    saboteur.start()
+    remote.run(io.StringIO())
+    saboteur.join()
+    assert len(remote.done) == 6 and remote._deaths
+    assert finished and all(path.stat().st_mtime_ns == time for path, time in finished.items())
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)  # as a Ray worker has
+    run(tmp_path / "local", SPECS)
+    assert outcome(tmp_path / "ray") == outcome(tmp_path / "local")
