@@ -7,6 +7,7 @@ from pathlib import Path
 
 from paperlib.errors import DataMissingError
 
+CONNECT_SECONDS = 4  # short, since a firewall may drop a connection without a word
 TIMEOUT_SECONDS = 20
 ROUNDS = 3
 PAUSE_SECONDS = 1.0
@@ -20,7 +21,9 @@ def fetch(urls: Sequence[str], checksum: str, target: Path) -> Path:
     import pooch
 
     pooch.get_logger().setLevel("WARNING")
-    downloader = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT_SECONDS, chunk_size=2**16)
+    downloader = pooch.HTTPDownloader(
+        progressbar=True, timeout=(CONNECT_SECONDS, TIMEOUT_SECONDS), chunk_size=2**16
+    )
     for attempt in range(ROUNDS):
         time.sleep(PAUSE_SECONDS * attempt)
         for url in urls:

@@ -1,0 +1,1 @@
+"""Speed and memory. docs/benchmarks.md explains each figure."""

@@ -1,0 +1,121 @@
+"""Each paper as a first PyTorch transcription would have it. Nothing here is tuned."""
+
+import random
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms import functional as transforms
+
+
+def _amount() -> float:
+    return max(-1, min(1, random.gauss(0, 0.33)))
+
+
+def augment(image: Tensor) -> Tensor:
+    """One digit, (1, 28, 28)."""
+    if random.random() < 0.5:
+        image = transforms.rotate(image, 30 * _amount(), InterpolationMode.BILINEAR)
+    shifts = []
+    for ink in (image[0].sum(0).nonzero(), image[0].sum(1).nonzero()):
+        amount = _amount()
+        shifts.append(round(amount * int(ink.min() if amount < 0 else 27 - ink.max())))
+    image = transforms.affine(image, 0, shifts, 1, [0, 0])
+    lost = round(7 * abs(_amount()))
+    image = transforms.pad(
+        transforms.resize(image, [28, 28 - lost]), [lost // 2, 0, -(-lost // 2), 0]
+    )
+    return transforms.erase(image, random.randint(4, 20), random.randint(4, 20), 4, 4, 0)
+
+
+class Norm(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm2d(channels, eps=1e-3)
+        self.norm.weight.requires_grad_(False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(x) if x.ndim == 4 else self.norm(x[..., None])[..., 0]
+
+
+class Capsules(nn.Module):
+    def __init__(self, filters: int, positions: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(0.03 * torch.randn(10, filters, positions))
+        self.norm = Norm(positions)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        capsules = (maps.flatten(2)[:, None] * self.weight).sum(2)
+        return self.norm(capsules.mT).relu().sum(1)
+
+
+class HFC(nn.Module):
+    def __init__(self, width: float = 1) -> None:
+        super().__init__()
+        filters = [1] + [round((32 + 16 * layer) * width) for layer in range(9)]
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(a, b, 3, bias=False), Norm(b), nn.ReLU())
+            for a, b in pairwise(filters)
+        )
+        self.heads = nn.ModuleList(Capsules(filters[at], (28 - 2 * at) ** 2) for at in (3, 6, 9))
+        self.norm = Norm(3)
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps, logits = 2 * images - 1, []
+        for depth, block in enumerate(self.blocks):
+            maps = block(maps)
+            if depth % 3 == 2:
+                logits.append(self.heads[depth // 3](maps))
+        return self.norm(torch.stack(logits, 1)).sum(1)
+
+
+class Branched(nn.Module):
+    """One wide layer, a mask per example, branch and channel, and a sum over ten branches."""
+
+    def __init__(self, wide: nn.Module) -> None:
+        super().__init__()
+        self.wide = wide
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = self.wide(x).unflatten(1, (10, -1))
+        shape = (*outputs.shape[:3], *[1] * (outputs.ndim - 3))
+        return (outputs * torch.bernoulli(outputs.new_full(shape, 0.5))).sum(1)
+
+
+def sb_mlp3() -> nn.Module:
+    first, second, third = (
+        Branched(nn.Linear(a, 10 * b)) for a, b in [(784, 1024), (1024, 1024), (1024, 10)]
+    )
+    return nn.Sequential(nn.Flatten(), first, nn.ReLU(), second, nn.ReLU(), third)
+
+
+def train_step(
+    model: nn.Module, optimizer: torch.optim.Optimizer, images: Tensor, labels: Tensor
+) -> None:
+    optimizer.zero_grad()
+    F.cross_entropy(model(images), labels).backward()
+    optimizer.step()
+
+
+def hfc_step(images: Tensor, labels: Tensor) -> Callable[[], None]:
+    model = HFC().to(images.device)
+    optimizer = torch.optim.Adam(model.parameters())
+    averages = [parameter.detach().clone() for parameter in model.parameters()]
+    on_host = images.cpu()
+
+    def step() -> None:
+        batch = torch.stack([augment(image) for image in on_host])
+        train_step(model, optimizer, batch.to(images.device), labels)
+        for average, parameter in zip(averages, model.parameters(), strict=True):
+            average.lerp_(parameter.detach(), 0.001)
+
+    return step
+
+
+def sb_mlp3_step(images: Tensor, labels: Tensor) -> Callable[[], None]:
+    model = sb_mlp3().to(images.device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+    return lambda: train_step(model, optimizer, images, labels)

@@ -1,0 +1,42 @@
+"""Measuring time, memory and the machine's matrix rate."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import torch
+
+
+def fresh_process() -> ProcessPoolExecutor:
+    """So that one contender's memory and allocator settings don't reach another."""
+    return ProcessPoolExecutor(1, get_context("spawn"))
+
+
+def peak_megabytes() -> float:
+    """Of this process: on the GPU if it has used one, else resident."""
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated() / 1e6
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    def now() -> float:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    start = now()
+    for _ in range(repeats):
+        work()
+    return (now() - start) / repeats
+
+
+def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """Operations per second in the best of several large matrix products."""
+    side = 2048 if device.type == "cpu" else 8192
+    matrix = torch.rand(side, side, device=device, dtype=dtype)
+    return 2 * side**3 / min(seconds(lambda: matrix @ matrix) for _ in range(8))

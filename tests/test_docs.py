@@ -1,0 +1,47 @@
+"""The manual's examples run, and its commands, links and names exist."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import paperlib
+from paperlib import cli
+from paperlib.experiments.catalog import plan
+from paperlib.experiments.settings import parse_settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TEXT = {page: page.read_text("utf-8") for page in PAGES}
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in TEXT[p]], ids=lambda p: p.name)
+def test_python_examples(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    namespace = {}
+    for example in re.findall(r"```python\n(.*?)```", TEXT[page], re.DOTALL):
+        exec(compile(example, page, "exec"), namespace)
+    assert len(namespace) > 1
+
+
+def test_every_training_command_plans_trials():
+    commands = re.findall(r"paperlib ((?:run|status) [a-z][^`#\n]*)", "\n".join(TEXT.values()))
+    assert len(commands) > 5
+    for command in commands:
+        arguments = cli._parser().parse_args(shlex.split(re.sub(r"\$\w+", "0", command)))
+        names = set(arguments.experiments) - {"all"}
+        assert all(plan(name, parse_settings(vars(arguments))) for name in names), command
+
+
+def test_links_lead_somewhere():
+    notebooks = {path: path.read_text("utf-8") for path in ROOT.glob("notebooks/*.ipynb")}
+    for page, text in (TEXT | notebooks).items():
+        for target in re.findall(r"\]\(([\w./-]+\.\w+|[\w./-]+/)(?:#[\w-]+)?\)", text):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    contents = notebooks.pop(ROOT / "notebooks/index.ipynb")
+    assert all(f"({path.name})" in contents for path in notebooks)
+
+
+def test_every_public_name_is_documented():
+    assert all(f"`{name}(" in TEXT[ROOT / "docs/api.md"] for name in paperlib.__all__)
