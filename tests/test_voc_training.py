@@ -23,7 +23,7 @@ def voc():
     ("network", "images", "count", "side", "steps", "least"),
     [
         ("vgg_classifier", "Main/train", 8, 64, 50, 95),
-        ("faster_rcnn", "Main/train", 2, 128, 120, 90),
+        ("faster_rcnn", "Main/train", 2, 128, 200, 90),
         ("fcn", "Segmentation/val", 2, 192, 80, 80),  # a stride of 32 can't draw fine edges
     ],
 )

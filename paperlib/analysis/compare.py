@@ -55,6 +55,4 @@ def plot_comparison(
     plot_trials(right, trials, column, order)
     left.set(title="Printed in the paper", xlabel="variant", ylabel=label)
     right.set(title="Trained here", xlabel="variant", ylabel=label)
-    if right.get_legend_handles_labels()[0]:
-        right.legend()
     return figure

@@ -81,6 +81,9 @@ def plot_trials(axes: Axes, trials: pd.DataFrame, column: str, order: Sequence[s
     axes.set_xticks(range(len(order)), order)
     axes.set_xlim(-0.6, len(order) - 0.4)
     axes.grid(axis="x", visible=False)
+    handles, _ = axes.get_legend_handles_labels()
+    if handles and not axes.figure.legends:
+        axes.figure.legend(handles=handles, loc="outside upper right", ncols=2)
 
 
 def plot_curves(axes: Axes, trials: pd.DataFrame, column: str, name: str = "{}") -> None:
