@@ -2,26 +2,27 @@ import argparse
 
 import torch
 
-from paperlib.training.devices import find_devices
-
 parser = argparse.ArgumentParser("python -m benchmarks", description="See docs/benchmarks.md.")
 parser.add_argument(
-    "part", nargs="?", choices=["steps", "scale", "gpu"], help="default: all but gpu"
+    "part", nargs="?", choices=["steps", "scale", "quick", "gpu"], help="default: steps and scale"
 )
 parser.add_argument("--compile", action="store_true", help="with gpu: also time torch.compile")
 
 if __name__ == "__main__":
     arguments = parser.parse_args()
+    if arguments.part in (None, "steps"):
+        from benchmarks import steps
+
+        steps.compare(torch.device("cuda:0" if torch.cuda.is_available() else "cpu"))
+    if arguments.part in (None, "scale"):
+        from benchmarks import scale
+
+        scale.measure()
+    if arguments.part == "quick":
+        from benchmarks import quick
+
+        quick.measure()
     if arguments.part == "gpu":
         from benchmarks import gpu
 
         raise SystemExit(gpu.main(arguments.compile))
-    if arguments.part != "scale":
-        from benchmarks import steps
-
-        device = find_devices("cuda" if torch.cuda.is_available() else "cpu")[0]
-        steps.compare(torch.device(device))
-    if arguments.part != "steps":
-        from benchmarks import scale
-
-        scale.measure()

@@ -31,21 +31,16 @@ def augment(image: Tensor) -> Tensor:
     return transforms.erase(image, random.randint(4, 20), random.randint(4, 20), 4, 4, 0)
 
 
-class Norm(nn.Module):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.norm = nn.BatchNorm2d(channels, eps=1e-3)
-        self.norm.weight.requires_grad_(False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.norm(x) if x.ndim == 4 else self.norm(x[..., None])[..., 0]
+def _shift_only(norm: nn.BatchNorm1d | nn.BatchNorm2d) -> nn.Module:
+    norm.eps, norm.weight.requires_grad = 1e-3, False
+    return norm
 
 
 class Capsules(nn.Module):
     def __init__(self, filters: int, positions: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(0.03 * torch.randn(10, filters, positions))
-        self.norm = Norm(positions)
+        self.norm = _shift_only(nn.BatchNorm1d(positions))
 
     def forward(self, maps: Tensor) -> Tensor:
         capsules = (maps.flatten(2)[:, None] * self.weight).sum(2)
@@ -57,11 +52,11 @@ class HFC(nn.Module):
         super().__init__()
         filters = [1] + [round((32 + 16 * layer) * width) for layer in range(9)]
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(a, b, 3, bias=False), Norm(b), nn.ReLU())
+            nn.Sequential(nn.Conv2d(a, b, 3, bias=False), _shift_only(nn.BatchNorm2d(b)), nn.ReLU())
             for a, b in pairwise(filters)
         )
         self.heads = nn.ModuleList(Capsules(filters[at], (28 - 2 * at) ** 2) for at in (3, 6, 9))
-        self.norm = Norm(3)
+        self.norm = _shift_only(nn.BatchNorm1d(3))
 
     def forward(self, images: Tensor) -> Tensor:
         maps, logits = 2 * images - 1, []

@@ -111,7 +111,7 @@ def compare(device: torch.device, turns: int = 9) -> None:
         "| work | plain | ours | speed-up | peak memory, plain | ours | share of the matrix rate |"
     )
     print("| --- " * 7 + "|")
-    medians = {}
+    medians: dict[Contest, float] = {}
     for contest in CONTESTS:
         times: dict[bool, list[float]] = {False: [], True: []}
         with fresh_process() as first, fresh_process() as second:

@@ -36,6 +36,8 @@ ORDINARY = {
     "title and blank rows": "Digits, résumé\n\n".encode("cp1252") + CLEAN.encode() + b",,,\n\n",
     "trailing delimiter": each_line(lambda line: line + ","),
     "label last": each_line(label_last),
+    "columns reversed": each_line(lambda line: ",".join(line.split(",")[::-1])),
+    "a column of notes": "\n".join([f"{HEADER},note", f"{ROWS[0]},blurred", *ROWS[1:]]),
     "pandas index": "\n".join([f",{HEADER}", *(f"{at},{row}" for at, row in enumerate(ROWS))]),
     "two files joined": "\n".join([HEADER, *ROWS[:5], HEADER, *ROWS[5:]]),
 }
@@ -52,7 +54,7 @@ def test_an_ordinary_file_reads_as_the_clean_one(form, tmp_path):
         (CLEAN + "1,2,3\n", "line 22, has 3 values where 17"),
         (CLEAN + "1," * 16 + "N/A\n", "line 22: 'N/A' is not a number"),
         (CLEAN + "1.5" + ",1" * 16, "whole number"),
-        (each_line(lambda line: line + ",7"), "17 columns beside its label"),
+        (each_line(lambda row: row + ",7", ROWS), "17 columns beside its label"),
         (each_line(lambda row: "0," + label_last(row).partition(",")[2], ROWS), "unclear which"),
         (CLEAN.replace("pixel0", "class"), "several label columns"),
         (HEADER, "no rows"),

@@ -55,7 +55,24 @@ def _rows(source: Source) -> tuple[dict[int, str], str]:
     return rows, delimiter
 
 
-def _numbers(rows: dict[int, str], delimiter: str, columns: int, source: Source) -> np.ndarray:
+def _wanted_columns(names: list[str]) -> list[int]:
+    """Labels and pixels. Numbered pixels go in their numbers' order, and exclude other columns."""
+    matches = [re.fullmatch(r"(?:pixel|px|p)?[ _]?(\d+)", name) for name in names]
+    numbered = {at: int(match[1]) for at, match in enumerate(matches) if match}
+    others = [
+        at for at, name in enumerate(names) if at not in numbered and name not in _INDEX_NAMES
+    ]
+    if not image_shape(len(numbered)):
+        return sorted([*others, *numbered])
+    labels = [at for at in others if names[at] in _LABEL_NAMES]
+    return (labels or others) + sorted(numbered, key=numbered.__getitem__)
+
+
+def _numbers(
+    rows: dict[int, str], delimiter: str, columns: int, wanted: list[int], source: Source
+) -> np.ndarray:
+    """All columns, of which only the wanted ones need hold numbers."""
+    unwanted = set(range(columns)) - set(wanted)
     lines = [line if delimiter == "," else line.replace(",", ".") for line in rows.values()]
     try:
         table = np.loadtxt(lines, np.float32, None, delimiter, quotechar='"', ndmin=2)
@@ -66,6 +83,8 @@ def _numbers(rows: dict[int, str], delimiter: str, columns: int, source: Source)
     parsed = []
     for number, line in rows.items():
         cells = _cells(line, delimiter)
+        cells += [""] * (columns - len(cells)) if len(cells) > max(wanted, default=0) else []
+        cells = ["0" if at in unwanted else cell for at, cell in enumerate(cells)]
         if len(cells) != columns:
             raise DataError(
                 f"{source}, line {number}, has {len(cells)} values where {columns} are expected. "
@@ -96,9 +115,9 @@ def read_csv(source: Source) -> list[Piece]:
         raise DataError(f"{source} has no rows of pixels. Check that it was saved whole.")
     if len(first) < 5:
         return []  # some other table, such as Kaggle's sample_submission.csv
-    table = _numbers(rows, delimiter, len(first), source)
+    columns = _wanted_columns(names) if has_header else list(range(len(names)))
+    table = _numbers(rows, delimiter, len(first), columns, source)
 
-    columns = [at for at, name in enumerate(names) if not (has_header and name in _INDEX_NAMES)]
     labelled = [at for at in columns if has_header and names[at] in _LABEL_NAMES]
     if len(labelled) > 1:
         raise DataError(f"{source} has several label columns. Keep one, and name it 'label'.")

@@ -1,7 +1,9 @@
 """The README's tables, made from results/."""
 
+import json
 from collections.abc import Iterable
 
+from paperlib import paths
 from paperlib.analysis import audit
 from paperlib.analysis.compare import at_best_rate
 from paperlib.analysis.stats import estimate, paired
@@ -118,7 +120,7 @@ def _verdicts() -> str:
 
 
 def _costs() -> str:
-    rows = []
+    quick, rows = json.loads((paths.results_folder() / "quick_times.json").read_text()), []
     for name, item in CONTENTS.items():
         costs = ["seconds", "", ""]
         if name in EXPERIMENTS:
@@ -127,10 +129,13 @@ def _costs() -> str:
                 f"{len(trials)} × {max(trial.spec.recipe.epochs for trial in trials)}"
                 for trials in plans
             ]
+            if name in quick["seconds"]:
+                costs[0] += f" ({quick['seconds'][name] / 60:.1f} min)"
             if (trials := frames.recorded(name).get("cpu")) is not None:
                 costs[1] += f" ({sum(record['seconds'] for record in trials.record) / 60:.0f} min)"
         rows.append([item, f"[{name}](notebooks/{name}.ipynb)", *costs])
-    return _markdown(["paper item", "notebook", "`quick`", "`cpu`", "`paper`"], rows)
+    timed = f"`quick`, on {quick['cores']} cores: {quick['hardware']}"
+    return _markdown(["paper item", "notebook", timed, "`cpu`", "`paper`"], rows)
 
 
 def readme_blocks() -> dict[str, str]:
