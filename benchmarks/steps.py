@@ -65,11 +65,12 @@ def sb_convolution(ours: bool, device: torch.device) -> Work:
         tune_process()
     layer.to(device)
     maps = torch.randn(128, 32, 12, 12, device=device, requires_grad=True)
-    return lambda: torch.autograd.grad(layer(maps).square().sum(), [maps, *layer.parameters()])
+    return lambda: layer(maps).square().sum().backward()
 
 
 def collapsed_inference(ours: bool, device: torch.device) -> Work:
     """Here "plain" is the MLP3 that never had branches."""
+    tune_process()  # for both, or they differ in what the allocator happens to keep
     model = collapse(mlp((1, 28, 28), 10, 3, "SB" if ours else "baseline")).to(device).eval()
     images, _ = _digits(1000, device)
     return torch.no_grad()(lambda: model(images))

@@ -33,10 +33,10 @@ def test_the_sb_layers_are_the_plain_ones(convolution, monkeypatch):
     torch.manual_seed(0)
     ours = SBConv2d(3, 4, 5, mask="channel") if convolution else SBLinear(3, 4)
     theirs = plain.Branched(nn.Conv2d(3, 40, 5) if convolution else nn.Linear(3, 40))
-    mask = torch.rand(6, 10, 4) < 0.5
+    mask = torch.rand(40, 10, 4) < 0.5
     monkeypatch.setattr(ours, "_draw_mask", mask.view)
     monkeypatch.setattr(torch, "bernoulli", mask.view_as)
-    inputs = torch.randn((6, 3, 12, 12) if convolution else (6, 3))
+    inputs = torch.randn((40, 3, 12, 12) if convolution else (40, 3))
     assert_alike(ours.double(), theirs.double(), inputs.double())
 
 

@@ -268,19 +268,21 @@ class SBConv2d(StochasticBranch):
         return self.wide.weight[0].numel() <= 2 * self.branches * positions
 
     def _mix_then_convolve(self, input: Tensor) -> Tensor:
-        batch, wide = len(input), self.wide
-        weights = self._by_branch(wide.weight)
-        mask = self._draw_mask([batch, 1, *weights.shape[:3], 1])[:, 0, ..., 0].to(weights.dtype)
-        mixed = torch.einsum("bgnu,gnuf->bguf", mask, weights.flatten(3))
+        """Sum each example's kept weights, and make each example a group of one convolution."""
+        wide = self.wide
+        weights = self._by_branch(wide.weight).flatten(3).transpose(1, 2).flatten(0, 1)
+        masks = self._draw_mask([len(input), 1, *self._by_branch(wide.weight).shape[:3], 1])
+        masks = masks[:, 0, ..., 0].to(weights.dtype)  # (B, group, branch, unit)
         mode = "constant" if wide.padding_mode == "zeros" else wide.padding_mode
         padded = F.pad(input, wide._reversed_padding_repeated_twice, mode)
-        for axis in (0, 1):
-            reach = wide.dilation[axis] * (wide.kernel_size[axis] - 1) + 1
-            padded = padded.unfold(2 + axis, reach, wide.stride[axis])
-        patches = padded[..., :: wide.dilation[0], :: wide.dilation[1]].permute(0, 1, 4, 5, 2, 3)
-        height, width = patches.shape[-2:]
-        outputs = mixed @ patches.reshape(batch, self.groups, -1, height * width)
-        if wide.bias is not None:
-            biases = (mask * self._by_branch(wide.bias)).sum(2)
-            outputs = outputs + biases[..., None].to(outputs.dtype)
-        return outputs.reshape(batch, self.out_channels, height, width)
+        size, outputs = 32 if input.is_cpu else len(input), []  # 32 weights stay in a CPU's cache
+        for maps, mask in zip(padded.split(size), masks.split(size), strict=True):
+            by_unit = mask.permute(1, 3, 0, 2).flatten(0, 1).contiguous()
+            mixed = torch.bmm(by_unit, weights).transpose(0, 1).reshape(-1, *wide.weight.shape[1:])
+            bias = wide.bias
+            if bias is not None:
+                bias = (mask * self._by_branch(bias)).sum(2).flatten()
+            geometry = (wide.stride, 0, wide.dilation, len(maps) * self.groups)
+            joined = F.conv2d(maps.flatten(0, 1), mixed, bias, *geometry)
+            outputs.append(joined.unflatten(0, (len(maps), -1)))
+        return torch.cat(outputs)
