@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from paperlib.analysis.plots import COLORS, panels, plot_trials
-from paperlib.analysis.stats import estimate, paired
+from paperlib.analysis.stats import Estimate, estimate, paired
 
 
 def at_best_rate(trials: pd.DataFrame) -> pd.DataFrame:
@@ -21,6 +21,13 @@ def at_best_rate(trials: pd.DataFrame) -> pd.DataFrame:
         scores.groupby("variant").idxmax()
     )
     return trials[chosen & trials.reported]
+
+
+def relative_reduction(trials: pd.DataFrame, variant: str) -> Estimate:
+    """The percentage of the baseline's error that `variant` removes, paired by seed."""
+    errors = trials.pivot(index="seed", columns="variant", values="error")
+    errors = errors.reindex(columns=["baseline", variant])
+    return estimate(100 * (1 - errors[variant] / errors["baseline"]))
 
 
 def comparison(trials: pd.DataFrame, printed: Mapping[str, float], column: str) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from paperlib.analysis import anatomy, audit, verdicts
-from paperlib.analysis.compare import at_best_rate
+from paperlib.analysis.compare import at_best_rate, relative_reduction
 from paperlib.analysis.readings import neuron_counts, variance_shift_ratios
 from paperlib.analysis.stats import Estimate, estimate, paired
 from paperlib.experiments import frames, printed
@@ -271,13 +271,6 @@ def _sb_mnist() -> Iterator[Row]:
         )
 
 
-def _relative_reduction(trials: pd.DataFrame, variant: str) -> Estimate:
-    errors = trials.pivot(index="seed", columns="variant", values="error").reindex(
-        columns=["baseline", variant]
-    )
-    return estimate(100 * (1 - errors[variant] / errors["baseline"]))
-
-
 def _sb_cifar_and_voc() -> Iterator[Row]:
     yield from _sb_table(
         "SB Table 2", "cifar10 error", frames.recorded("sb_table2"), printed.SB_TABLE2
@@ -285,7 +278,7 @@ def _sb_cifar_and_voc() -> Iterator[Row]:
     table3 = frames.recorded("sb_table3")
     yield from _sb_table("SB Table 3", "1% of cifar10, error", table3, printed.SB_TABLE3)
     for variant, size in printed.RELATIVE_REDUCTION.items():
-        measure = partial(_relative_reduction, variant=variant)
+        measure = partial(relative_reduction, variant=variant)
         yield _trained(
             "SB Table 3",
             f"relative error reduction: {variant}",
