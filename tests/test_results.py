@@ -10,6 +10,7 @@ from tiny_runs import mnist
 
 from paperlib import HFCNet
 from paperlib.analysis import audit
+from paperlib.analysis.compare import at_best_rate
 from paperlib.experiments import frames
 from paperlib.experiments.catalog import EXPERIMENTS, plan
 from paperlib.experiments.sb_mnist import MAXOUT, SHARED_RATE, VARIANTS
@@ -69,7 +70,9 @@ def test_the_authors_recipe_is_within_or_above_their_range_at_each_epoch():
 def test_the_recorded_grids_are_filled():
     assert frames.recorded("table2")["cpu"].groupby("variant").size().min() >= 8
     table1 = frames.recorded("sb_table1")["cpu"]
-    cells = table1[table1.rate == SHARED_RATE].groupby(["dataset", "network", "variant"]).size()
+    cells = table1.groupby(["dataset", "network"]).apply(
+        lambda trials: at_best_rate(trials).groupby("variant").size()
+    )
     assert len(cells) == 2 * 3 * len(VARIANTS) + len(MAXOUT) and cells["mnist", "mlp3"].min() >= 3
 
 

@@ -12,14 +12,14 @@ from paperlib.analysis.stats import Estimate, estimate, paired
 def at_best_rate(trials: pd.DataFrame) -> pd.DataFrame:
     """Each variant's reported trials at the rate with its best mean validation score.
 
-    `trials` are one network's on one data set. The test set plays no part.
+    `trials` are one network's on one data set. The test set plays no part. A rate at which some
+    seeds diverged loses to one where more finished, since its survivors would flatter it.
     """
     if "rate" not in trials:
         return trials
-    scores = trials.groupby(["variant", "rate"]).validation.mean().fillna(0)
-    chosen = pd.MultiIndex.from_frame(trials[["variant", "rate"]]).isin(
-        scores.groupby("variant").idxmax()
-    )
+    scores = trials.groupby(["variant", "rate"]).validation.agg(["count", "mean"])
+    best = scores.sort_values(["count", "mean"], ascending=False).groupby("variant").head(1)
+    chosen = pd.MultiIndex.from_frame(trials[["variant", "rate"]]).isin(best.index)
     return trials[chosen & trials.reported]
 
 

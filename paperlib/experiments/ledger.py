@@ -224,8 +224,9 @@ def _sb_mnist() -> Iterator[Row]:
         yield _gap(
             where, "mnist mlp3 error at the shared rate", shared, "error", variant, "baseline", size
         )
+    best = _best_rates(_select(table1, dataset="mnist", network="mlp3"))
     for variant, size in printed.MAXOUT_CHANGE.items():
-        yield _gap("SB section 4.1", "error", shared, "error", f"{variant}+Maxout", variant, size)
+        yield _gap("SB section 4.1", "error", best, "error", f"{variant}+Maxout", variant, size)
 
     vsr = _with(shared, "vsr", lambda record: variance_shift_ratios(record).mean())
     for variant, value in printed.VSR.items():

@@ -75,9 +75,8 @@ def table1(settings: Settings) -> list[Trial]:
         reduced = settings.profile == "cpu" and not headline
         scale = settings.scale({"cpu": OTHER_CELLS_ON_CPU} if reduced else TABLE1_SCALES)
         usual = VARIANTS + MAXOUT if headline and whole else VARIANTS
+        rates = settings.chosen_rates([SHARED_RATE] if reduced else RATES)
         for variant in settings.chosen("variants", VARIANTS + MAXOUT, usual):
-            one_rate = reduced or (settings.profile == "cpu" and variant in MAXOUT)
-            rates = settings.chosen_rates([SHARED_RATE] if one_rate else RATES)
             spec = Spec(
                 Data(dataset, scale.images, scale.test),
                 network,
