@@ -25,9 +25,14 @@ def test_intervals_worked_out_on_paper():
 
 def test_a_rate_is_chosen_on_validation_whatever_the_test_set_says():
     columns = {"rate": [0.1, 0.3], "validation": [90, 80], "final": [10, 99]}
-    assert list(at_best_rate(pd.DataFrame(columns).assign(variant="a", reported=True)).rate) == [
-        0.1
-    ]
+    trials = pd.DataFrame(columns).assign(variant="a", reported=True)
+    assert list(at_best_rate(trials).rate) == [0.1]
+
+
+def test_a_rate_is_not_chosen_on_the_one_seed_that_survived_it():
+    columns = {"rate": [0.1, 0.1, 0.3], "validation": [90, 90, 99]}
+    trials = pd.DataFrame(columns).assign(variant="a", reported=True)
+    assert set(at_best_rate(trials).rate) == {0.1}
 
 
 @pytest.mark.parametrize(

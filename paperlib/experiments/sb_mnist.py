@@ -25,10 +25,10 @@ TABLE1_SCALES = {
     "paper": Scale(width=1, images=0, epochs=100, trials=5),
 }
 OTHER_CELLS_ON_CPU = Scale(width=0.25, images=5000, epochs=8, trials=1)
-FIGURE4_SCALES = {
+FIGURE4_SCALES = {  # five new SB layers stay at chance for several hundred steps
     "smoke": Scale(width=1 / 16, images=512, epochs=2, trials=1, test=500),
-    "quick": Scale(width=1, images=2560, epochs=6, trials=1),
-    "cpu": Scale(width=1, images=5000, epochs=8, trials=1),
+    "quick": Scale(width=0.25, images=10_000, epochs=30, trials=1),
+    "cpu": Scale(width=1, images=10_000, epochs=20, trials=1),
     "paper": Scale(width=1, images=0, epochs=100, trials=5),
 }
 
