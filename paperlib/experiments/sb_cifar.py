@@ -24,8 +24,8 @@ TABLE3_SCALES = {
 }
 TABLE4_SCALES = {
     "smoke": Scale(width=1 / 16, images=128, epochs=1, trials=1, test=120),
-    "quick": Scale(width=0.25, images=2560, epochs=2, trials=1, test=2000),
-    "cpu": Scale(width=0.25, images=2560, epochs=2, trials=1, test=2000),
+    "quick": Scale(width=0.25, images=5000, epochs=3, trials=1, test=2000),
+    "cpu": Scale(width=0.25, images=5000, epochs=8, trials=1, test=2000),
     "paper": Scale(width=1, images=0, epochs=164, trials=5),
 }
 BLOCKS_PER_STAGE = {"smoke": 1, "quick": 3, "cpu": 3, "paper": 18}
