@@ -86,7 +86,8 @@ class Exhibits:
 
     def figure(self, figure: Figure, name: str, note: str = "") -> None:
         if caption := f"{note} {self.caption}".strip():
-            figure.supxlabel(textwrap.fill(caption, 145), fontsize=8, color="#444444")
+            lines = textwrap.fill(caption.replace(" = ", "\N{NBSP}=\N{NBSP}"), 145)
+            figure.supxlabel(lines, fontsize=8, color="#444444")
 
         def render(kind: str, **options: Any) -> bytes:
             figure.savefig(buffer := io.BytesIO(), format=kind, **options)

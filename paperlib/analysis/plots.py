@@ -7,19 +7,14 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from paperlib.analysis.stats import estimate
 
-COLORS = [
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#000000",
-]  # Okabe and Ito's
+# Okabe and Ito's colour-blind safe palette.
+COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 MARKERS = "os^DvPX"
 GREY = "#777777"
 
@@ -49,6 +44,13 @@ def panels(
     """A figure of the standard width, and its axes."""
     figure = Figure(figsize=(9, height), layout="constrained")
     return figure, figure.subplots(rows, columns, **options)
+
+
+def plain_log_ticks(axis: Axis, multiples: Sequence[float] = (1,)) -> None:
+    """A log axis's own labels are math text, which our style leaves unparsed."""
+    axis.set_major_locator(LogLocator(subs=multiples))
+    axis.set_major_formatter("{x:,g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def plot_trials(axes: Axes, trials: pd.DataFrame, column: str, order: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import zip_longest
 
 import pandas as pd
 
@@ -77,4 +78,6 @@ def describe(trials: pd.DataFrame) -> str:
         shown.record.map(lambda record: record["key"].rpartition("-")[0])
     ).size()
     n = " to ".join(map(str, sorted({repeats.min(), repeats.max()})))
-    return f"{', '.join(shown.data.unique())}; {' or '.join(shown.scale.unique())}; n = {n}"
+    parts = zip_longest(*(scale.split(", ") for scale in shown.scale.unique()))
+    scales = ", ".join(" or ".join(filter(None, dict.fromkeys(part))) for part in parts)
+    return f"{', '.join(shown.data.unique())}; {scales}; n = {n}"
