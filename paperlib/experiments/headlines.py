@@ -132,7 +132,7 @@ def _costs() -> str:
             if name in quick["seconds"]:
                 costs[0] += f" ({quick['seconds'][name] / 60:.1f} min)"
             if (trials := frames.recorded(name).get("cpu")) is not None:
-                costs[1] += f" ({sum(record['seconds'] for record in trials.record) / 60:.0f} min)"
+                costs[1] += f" ({sum(record['seconds'] for record in trials.record) / 60:.1f} min)"
         rows.append([item, f"[{name}](notebooks/{name}.ipynb)", *costs])
     timed = f"`quick`, on {quick['cores']} cores: {quick['hardware']}"
     return _markdown(["paper item", "notebook", timed, "`cpu`", "`paper`"], rows)
