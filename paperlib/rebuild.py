@@ -50,13 +50,26 @@ def updated_readme(text: str) -> str:
     return text
 
 
+def _essence(path: Path) -> bytes:
+    """Of a notebook, only the code that a rebuild depends on: JupyterLab rewrites the rest."""
+    if path.suffix != ".ipynb":
+        return path.read_bytes()
+    cells = nbformat.read(path, as_version=4).cells
+    return "\n".join(
+        cell.source
+        for cell in cells
+        if cell.cell_type == "code"
+        and not {"parameters", YOUR_RUN} & set(cell.metadata.get("tags", ()))
+    ).encode()
+
+
 def fingerprints(root: Path) -> dict[str, str]:
     """Of what goes into a rebuild and what comes out, so that a test can tell when it is stale."""
     files = [
         path for pattern in (*_TRACKED, "notebooks/*.ipynb") for path in sorted(root.glob(pattern))
     ]
     return {
-        path.relative_to(root).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        path.relative_to(root).as_posix(): hashlib.sha256(_essence(path)).hexdigest()[:16]
         for path in files
         if not path.name.startswith(".")
     }

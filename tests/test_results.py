@@ -36,6 +36,20 @@ def test_nothing_is_stale():
     assert updated_readme(readme) == readme, "run `paperlib rebuild`"
 
 
+def test_new_analysis_is_stale_but_a_changed_parameter_is_not(tmp_path):
+    (tmp_path / "notebooks").mkdir()
+    text = (ROOT / "notebooks/table2.ipynb").read_text("utf-8")
+
+    def after_replacing(old, new):
+        assert old in text
+        (tmp_path / "notebooks/table2.ipynb").write_text(text.replace(old, new), "utf-8")
+        return fingerprints(tmp_path)
+
+    untouched = after_replacing("", "")
+    assert after_replacing("seed: int = ", "seed: int = 1 + ") == untouched
+    assert after_replacing("ddof=0", "ddof=1") != untouched
+
+
 def test_every_record_is_whole_real_and_used():
     planned = {
         trial.spec.design
