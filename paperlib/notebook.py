@@ -19,7 +19,7 @@ from paperlib import paths
 from paperlib.analysis import plots, tables
 from paperlib.errors import SettingsError, TrainingError, choices
 from paperlib.experiments import catalog, frames
-from paperlib.experiments.settings import parse_settings
+from paperlib.experiments.settings import Settings, parse_settings
 from paperlib.runs.store import Store, writing
 
 
@@ -113,7 +113,8 @@ class Notebook:
         )
         if os.environ.get("PAPERLIB_SMOKE"):  # nbval can't pass parameters
             self.settings = replace(self.settings, profile="smoke")
-        self.is_smoke = self.settings.profile == "smoke"
+        # A notebook's assertions hold for its own smoke run, not for every choice a user may make.
+        self.is_smoke = self.settings == Settings("smoke")
         if name in catalog.EXPERIMENTS:
             from paperlib.experiments.train import check_device
 

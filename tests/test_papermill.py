@@ -11,6 +11,7 @@ import pytest
 from papermill import inspect_notebook
 
 from paperlib.experiments.catalog import EXPERIMENTS, parameters
+from paperlib.notebook import Notebook
 
 ROOT = Path(__file__).parents[1]
 PAPERMILL = shutil.which("papermill", path=Path(sys.executable).parent) or "papermill"
@@ -95,6 +96,15 @@ def test_a_bad_parameter_fails_before_any_work(clone, tmp_path, given, words):
 def test_help_lists_every_parameter(name):
     listed = inspect_notebook(str(ROOT / "notebooks" / f"{name}.ipynb"))
     assert list(listed) == parameters(name) and all(entry["help"] for entry in listed.values())
+
+
+@pytest.mark.parametrize("name", sorted(set(EXPERIMENTS) - {"full_width"}))
+def test_assertions_run_under_nbval_but_not_on_a_users_own_choices(name):
+    cells = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4).cells
+    source = next(cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ()))
+    exec(source, defaults := {})
+    assert Notebook(name, defaults).is_smoke
+    assert not Notebook(name, defaults | {"epochs": 1}).is_smoke
 
 
 def test_nbval_fails_when_a_recorded_figure_is_altered(clone):
