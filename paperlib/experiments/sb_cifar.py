@@ -13,7 +13,7 @@ from paperlib.training.spec import Recipe, Spec
 TABLE2_SCALES = {
     "smoke": Scale(width=1 / 16, images=512, epochs=2, trials=1, test=240),
     "quick": Scale(width=0.125, images=10_000, epochs=3, trials=1),
-    "cpu": Scale(width=0.125, images=10_000, epochs=6, trials=1),
+    "cpu": Scale(width=0.125, images=10_000, epochs=20, trials=1),
     "paper": Scale(width=1, images=0, epochs=164, trials=5),
 }
 TABLE3_SCALES = {
