@@ -106,6 +106,7 @@ def plot_curves(axes: Axes, trials: pd.DataFrame, column: str, name: str = "{}")
             epochs, values.min(0), values.max(0), color=COLORS[index], alpha=0.2, lw=0
         )
     axes.set_xlabel("epoch")
+    axes.locator_params("x", integer=True)
 
 
 def gallery(images: np.ndarray, captions: Sequence[str], columns: int = 16) -> Figure:
