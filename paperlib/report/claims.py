@@ -121,7 +121,7 @@ def sentence(claim: pd.Series) -> str:
     }
     figures = "; ".join(f"{source} {figure}" for source, figure in sources.items() if figure)
     scale = f" ({claim.scale})" if claim.scale else ""
-    verdict = f"**{claim.verdict.capitalize()}.**"
+    verdict = f"**{claim.verdict[:1].upper()}{claim.verdict[1:]}.**"
     if claim.printed == UNPRINTED:
         return f"{claim.claim} {verdict}" + (f" Ours: {claim.ours}{scale}." if claim.ours else "")
     return f"{claim.claim}: {figures}{scale}. {verdict}"
