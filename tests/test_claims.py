@@ -124,10 +124,4 @@ def test_a_claim_and_a_question_of_our_own_read_as_sentences():
     assert read("Is it?", claims.UNPRINTED, "no", "", "+0.20", "n = 5") == (
         "Is it? **No.** Ours: +0.20 (n = 5)."
     )
-
-
-def test_a_verdict_keeps_its_acronyms_in_a_sentence():
-    claim = claims.Claim("Beyond", "Is it noise?", claims.UNPRINTED, "undecided: SB has no effect")
-    assert (
-        claims.sentence(pd.Series(vars(claim))) == "Is it noise? **Undecided: SB has no effect.**"
-    )
+    assert read("Is it?", claims.UNPRINTED, "no: SB differs") == "Is it? **No: SB differs.**"
