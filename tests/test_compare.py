@@ -50,6 +50,7 @@ def test_the_table_is_what_the_trials_gave(tmp_path):
     assert table.high.max() <= 100 and np.isnan(table.difference["plain"])
     assert ["majority" in note for note in table.note] == [True, False, False]
     assert study.search.loc["plain", "1e+30"] == "1 of 1 diverged"
+    assert table.note["plain"].startswith("diverged in the rate search: at 1e+30")
     assert r"a\&b" in study.to_latex() and len(study.plot().axes) == 2
     searching = study.trials[~study.trials.reported].record
     assert all(record["images"] == {"train": 160, "validation": 40} for record in searching)
@@ -63,6 +64,7 @@ def test_a_variant_that_always_diverges_keeps_its_row(tmp_path):
 
     study = compare({"plain": plain, "wild": exploding}, TABLE, RECIPE, 2, output=tmp_path)
     assert study.table.diverged["wild"] == 2 and np.isnan(study.table.accuracy["wild"])
+    assert "rate search" not in study.table.note["wild"]
     assert "2 of 2 diverged" in study.to_latex() and "2 of 2 diverged" in repr(study)
     assert "2 of 2 diverged" in study.plot().axes[0].get_xticklabels()[1].get_text()
 

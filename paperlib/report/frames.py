@@ -89,13 +89,21 @@ def _repeats(trials: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def divergence(trials: pd.DataFrame) -> str:
-    """Such as "SB at 0.1: 2 of 4 diverged", for each variant and rate where any did."""
-    return "; ".join(
-        f"{group.variant.iloc[0]} at {group.rate.iloc[0]:g}: "
-        f"{group.diverged.sum()} of {len(group)} diverged"
-        for group in (_repeats(trials) if len(trials) else ())
-        if group.diverged.any()
-    )
+    """Such as "SB at 0.1: 2 of 4 diverged". Search trials go apart: no score rests on them."""
+    said: list[str] = []
+    searched: dict[str, list[str]] = {}
+    for group in _repeats(trials) if len(trials) else ():
+        if not (lost := group.diverged.sum()):
+            continue
+        variant, rate = group.variant.iloc[0], f"{group.rate.iloc[0]:g}"
+        if "test" in group.record.iloc[0]["images"]:
+            said.append(f"{variant} at {rate}: {lost} of {len(group)} diverged")
+        else:
+            searched.setdefault(variant, []).append(rate)
+    if searched:
+        rates = (f"{name} at {' and '.join(dict.fromkeys(own))}" for name, own in searched.items())
+        said.append(f"diverged in the rate search: {', '.join(rates)}")
+    return "; ".join(said)
 
 
 def describe(trials: pd.DataFrame) -> str:
