@@ -90,6 +90,6 @@ def test_the_authors_recipe_is_within_or_above_their_range_at_each_epoch():
 
 
 def test_only_full_size_trials_are_recorded_as_evidence():
-    for name in set(EXPERIMENTS) - {"beyond", "pretrained", "study"}:  # those are our own
+    for name in set(EXPERIMENTS) - {"pretrained", "study"}:  # those have a network of our own
         for trials in recorded(name).values():
             assert trials[trials.reported].full_size.all(), name
