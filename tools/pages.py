@@ -9,7 +9,6 @@ import nbformat
 import pandas as pd
 
 from paperlib.experiments.catalog import EXPERIMENTS, plan
-from paperlib.experiments.sb_mnist import VIEWS
 from paperlib.experiments.settings import Settings
 from paperlib.report import claims
 from paperlib.runs.search import expand
@@ -39,7 +38,7 @@ def _findings() -> str:
     best, mean = (_headline("table2", words) for words in ("best of 96", "averages"))
     ensemble = _headline("table3", "best ensemble")
     one_rate, tuned = (_headline("sb_table1", words) for words in ("one learning", "best learning"))
-    shift, tuned_shift = (_headline("sb_fig2_vsr", view) for view in VIEWS)
+    shift, with_norm = _headline("sb_fig2_vsr", "each tuned"), _headline("sb_table1", "BatchNorm")
     plain = claims.recorded("sb_table1").set_index("claim").loc[TUNED_BASELINE]
     sentences = [
         f"**HFC's best model**, printed as {best.printed}, **{best.verdict}** its authors' data. "
@@ -52,7 +51,8 @@ def _findings() -> str:
         f"The plain network, printed as {plain.printed}, errs on {plain.ours} at its tuned rate "
         f"({plain.scale}).",
         f"**SB's variance shift less Dropout's** is printed as {shift.printed}. "
-        f"Ours at one learning rate: {_outcome(shift)}. Tuned: {_outcome(tuned_shift)}.",
+        f"Ours, tuned: {_outcome(shift)}. **Its error less Dropout's, beside BatchNorm,** is "
+        f"printed as {with_norm.printed}. Ours: {_outcome(with_norm)}.",
     ]
     return "\n".join(f"- {sentence}" for sentence in sentences)
 
