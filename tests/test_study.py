@@ -2,10 +2,12 @@
 
 from collections import Counter
 
+import pandas as pd
 import pytest
 
 from paperlib.experiments import study
 from paperlib.experiments.catalog import plan
+from paperlib.experiments.sb_claims import positive_control
 from paperlib.experiments.settings import Settings
 from paperlib.runs.search import expand
 
@@ -73,6 +75,31 @@ def test_a_failed_positive_control_doubles_table_3_once_and_not_table_2(gain, lo
     for name, expected in (("sb_table3", epochs), ("sb_table2", 15)):
         trials = expand(plan(name, Settings("cpu")), find)
         assert {t.spec.recipe.epochs for t in trials if t.reported} == {expected}
+
+
+@pytest.mark.parametrize(("loss", "warns"), [(0.01, False), (0.42, True)])
+def test_a_control_that_holds_at_another_rate_says_if_the_reported_baseline_underfits(loss, warns):
+    def row(variant, rate, validation, train_loss, reported=False):
+        record = {
+            "spec": {"recipe": {"rate": rate}},
+            "images": {} if reported else {"validation": 1},
+            "diverged": 0,
+            "epochs": {"final": 1},
+            "history": {"epoch": [1], "train_loss": [train_loss], "validation_score": [validation]},
+        }
+        facts = {"rate": rate, "validation": validation, "train_loss": train_loss, "epochs": 12}
+        return facts | {
+            "variant": variant,
+            "reported": reported,
+            "diverged": False,
+            "record": record,
+        }
+
+    search = [row("baseline", 0.1, 54, loss), row("baseline", 0.3, 53, 0.06), row("DO", 0.3, 55, 1)]
+    said = positive_control(pd.DataFrame([*search, row("baseline", 0.1, None, loss, True)]))
+    assert "the positive control holds" in said
+    assert ("training loss of 0.42, so the reported baseline does not fit" in said) == warns
+    assert ("does not fit" in said) == warns
 
 
 def test_the_stages_are_those_of_the_protocol():

@@ -89,6 +89,12 @@ def positive_control(trials: pd.DataFrame) -> str:
             f"reaches {baseline.train_loss.min():.2g} (it must be under {FITTED_LOSS}), and "
             f"Dropout beats it on validation at {(gains > 0).sum()} of {gains.count()} rates."
         )
+    chosen = trials[trials.reported & (trials.variant == "baseline")]
+    if lines and (loss := mean_of(chosen, "train_loss").mean) >= FITTED_LOSS:
+        lines.append(
+            f"At the rate that validation chose, the baseline ends at a training loss of "
+            f"{loss:.2g}, so the reported baseline does not fit its training set."
+        )
     return "\n".join(lines) or "No positive control: it needs the baseline's and DO's rate search."
 
 

@@ -18,14 +18,14 @@ STAGES: dict[str, Callable[[Settings], list[Trial]]] = {
     "Fashion-MNIST": lambda settings: sb_mnist.table1(replace(settings, dataset="fashion-mnist")),
 }
 # For planning, until a trial has been timed: one core's seconds in bfloat16 for an epoch of 60,000
-# images at width 1, without branches and with them. The last two rows are scaled from others.
+# images at width 1, without branches and with them. cifar_cnn's are scaled from half width.
 _EPOCH_SECONDS = {
     "mlp3": (7, 49),
-    "mlp5": (13, 56),
+    "mlp5": (13, 97),
     "cnn": (16, 155),
     "hfc": (415, 415),
     "cifar_cnn": (580, 770),
-    "resnet18_block": (140, 720),
+    "resnet18_block": (145, 1380),
 }
 
 
