@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from paperlib.experiments import study
-from paperlib.experiments.catalog import plan
+from paperlib.experiments.catalog import how_to_run, plan
 from paperlib.experiments.sb_claims import positive_control
 from paperlib.experiments.settings import Settings
 from paperlib.runs.search import expand
@@ -127,3 +127,8 @@ def test_each_seed_of_table_3_draws_its_own_images_and_variants_share_them(tmp_p
     drawn = [planned.inputs.parts(trial.spec)["train"] for trial in planned.rows]
     assert drawn[0][0].equal(drawn[1][0]) and not drawn[0][0].equal(drawn[2][0])
     assert drawn[2][1].bincount().tolist() == [50] * 10
+
+
+def test_an_estimate_warns_of_a_doubled_schedule_only_where_the_study_may_double_it():
+    names = ("sb_table1", "sb_table2", "sb_table3", "pretrained", "table2")
+    assert [name for name in names if "doubles" in how_to_run(name)] == ["sb_table3", "pretrained"]

@@ -89,4 +89,6 @@ def how_to_run(name: str) -> str:
     if profile == "cpu":
         hours = sum(map(study.usual_seconds, specs)) / 2 / 3600
         cost = f"in about {hours:.1f} hours on two cores with bfloat16, else at least twice that"
+        if any(t.search and t.search.control and t.search.stretches for t in ours):
+            cost += ". If its positive control fails, the schedule doubles, and so does the time"
     return f"`paperlib run {name} --profile {profile}` trains its {len(specs)} trials {cost}."
