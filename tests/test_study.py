@@ -7,7 +7,7 @@ import pytest
 
 from paperlib.experiments import study
 from paperlib.experiments.catalog import how_to_run, plan
-from paperlib.experiments.sb_claims import positive_control
+from paperlib.experiments.sb_claims import positive_control, still_fitting
 from paperlib.experiments.settings import Settings
 from paperlib.runs.search import expand
 
@@ -132,3 +132,17 @@ def test_each_seed_of_table_3_draws_its_own_images_and_variants_share_them(tmp_p
 def test_an_estimate_warns_of_a_doubled_schedule_only_where_the_study_may_double_it():
     names = ("sb_table1", "sb_table2", "sb_table3", "pretrained", "table2")
     assert [name for name in names if "doubles" in how_to_run(name)] == ["sb_table3", "pretrained"]
+
+
+def test_only_reported_variants_that_end_unfitted_are_named():
+    trials = pd.DataFrame(
+        [
+            ("baseline", True, 0.01),
+            ("baseline", False, 2.0),
+            ("SB", True, 0.05),
+            ("SB", True, 0.25),
+        ],
+        columns=["variant", "reported", "train_loss"],
+    )
+    assert "over 0.1 for SB, so" in still_fitting(trials)
+    assert still_fitting(trials[:3]).startswith("Every variant")

@@ -108,3 +108,14 @@ def baseline_fit(trials: pd.DataFrame) -> str:
         f"To judge a regularizer, the baseline's training loss must end under {FITTED_LOSS}. "
         f"It ends at {loss:.2g}, so it {outcome}."
     )
+
+
+def still_fitting(trials: pd.DataFrame) -> str:
+    """A baseline that fits does not show that the schedule suits variants which learn slower."""
+    losses = trials[trials.reported].groupby("variant", sort=False).train_loss.mean()
+    if not (slow := list(losses.index[losses >= FITTED_LOSS])):
+        return f"Every variant ends at a training loss under {FITTED_LOSS}."
+    return (
+        f"The training loss is still over {FITTED_LOSS} for {', '.join(slow)}, "
+        "so a longer schedule could change the ranking."
+    )
