@@ -1,9 +1,11 @@
 """The study's plan and its choice of rates, on made-up records."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pandas as pd
 import pytest
+from tiny_runs import MLP, campaign, run
 
 from paperlib.experiments import study
 from paperlib.experiments.catalog import how_to_run, plan
@@ -120,7 +122,6 @@ def test_the_stages_are_those_of_the_protocol():
 
 
 def test_each_seed_of_table_3_draws_its_own_images_and_variants_share_them(tmp_path):
-    from tiny_runs import campaign
 
     settings = Settings("cpu", dataset="mnist", rates="0.01", trials=2, variants="DO,SB")
     planned = campaign(tmp_path, plan("sb_table3", settings))
@@ -146,3 +147,12 @@ def test_only_reported_variants_that_end_unfitted_are_named():
     )
     assert "over 0.1 for SB, so" in still_fitting(trials)
     assert still_fitting(trials[:3]).startswith("Every variant")
+
+
+def test_progress_counts_a_step_with_branches_for_more_than_a_plain_one(tmp_path):
+    plain = replace(MLP, options=MLP.options | {"variant": "baseline"})
+    run(tmp_path, [plain])
+    total, done = campaign(tmp_path, [plain, MLP]).work()
+    assert done / total == pytest.approx(1 / 8, rel=0.01)  # half of the steps
+    total, done = run(tmp_path, [plain, MLP]).work()
+    assert done == total

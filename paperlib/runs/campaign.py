@@ -14,6 +14,7 @@ from filelock import BaseFileLock
 
 from paperlib.errors import Interrupted
 from paperlib.formats import NewerFormatError
+from paperlib.runs.cost import has_usual_cost, usual_step_seconds
 from paperlib.runs.inputs import Inputs, has_own_code
 from paperlib.runs.pools import Launch, Pool, open_pool
 from paperlib.runs.record import Record, make_record
@@ -74,9 +75,15 @@ class Campaign:
     def done(self) -> set[str]:
         return set(self.trials) & set(self.records)
 
-    def _steps_done(self) -> int:
-        totals = self._totals.items()
-        return sum(n if key in self.records else self._steps.get(key, 0) for key, n in totals)
+    def work(self) -> tuple[int, int]:
+        """All of it, and what is done. Steps are weighted, as one may cost hundreds of another."""
+        known = all(has_usual_cost(trial.spec) for trial in self.trials.values())
+        total = done = 0
+        for key, steps in self._totals.items():
+            weight = math.ceil(1e6 * usual_step_seconds(self.trials[key].spec)) if known else 1
+            total += weight * steps
+            done += weight * (steps if key in self.records else self._steps.get(key, 0))
+        return total, done
 
     def run(self) -> None:
         if not self.waiting:
@@ -85,7 +92,7 @@ class Campaign:
         here = any(has_own_code(t) for t in self.rows if t.spec.key not in self.records)
         left = len(self.trials) - len(self.done)
         pool, threads, together = open_pool(self.launch, len(self.trials), left, here)
-        bar = progress_bar(sum(self._totals.values()), self._steps_done())
+        bar = progress_bar(*self.work())
         try:
             with closing(pool), bar, self._pausing_on_interrupt():
                 while self._locks or (self.waiting and time.monotonic() < self._deadline):
@@ -94,9 +101,9 @@ class Campaign:
                     self._submit(pool, together, threads)
                     for event in pool.poll(timeout=0.5):
                         self._handle(event)
-                    bar.total = sum(self._totals.values())
+                    bar.total, done = self.work()
                     bar.set_description_str(f"{len(self.done)}/{len(self.trials)} trials", False)
-                    bar.update(self._steps_done() - bar.n)
+                    bar.update(done - bar.n)
         except KeyboardInterrupt:
             self._interrupted = True
         finally:
