@@ -122,7 +122,6 @@ def test_the_stages_are_those_of_the_protocol():
 
 
 def test_each_seed_of_table_3_draws_its_own_images_and_variants_share_them(tmp_path):
-
     settings = Settings("cpu", dataset="mnist", rates="0.01", trials=2, variants="DO,SB")
     planned = campaign(tmp_path, plan("sb_table3", settings))
     drawn = [planned.inputs.parts(trial.spec)["train"] for trial in planned.rows]
