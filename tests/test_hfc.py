@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from paperlib import FilterCapsules, HFCNet, add_branches, load_dataset
 from paperlib.layers import winograd
 from paperlib.layers.conv_block import ConvBlock
-from paperlib.layers.winograd import use_winograd, winograd_conv3x3
+from paperlib.layers.winograd import use_winograd, winograd_conv
 from paperlib.training.devices import tune_model
 
 
@@ -48,11 +48,13 @@ def test_logits_are_the_merged_branch_logits():
     torch.testing.assert_close(model(images), ((weighted - mean) / (variance + 1e-3).sqrt()).sum(1))
 
 
-@pytest.mark.parametrize("size", [(3, 3), (6, 6), (7, 12), (13, 9), (26, 26)])
-def test_winograd_equals_direct_convolution(size):
+@pytest.mark.parametrize("kernel", [3, 5])
+@pytest.mark.parametrize("output", [(1, 1), (4, 4), (5, 10), (11, 7), (24, 24)])
+def test_winograd_equals_direct_convolution(output, kernel):
+    size = [side + kernel - 1 for side in output]
     maps = torch.randn(2, 3, *size, dtype=torch.float64, requires_grad=True)
-    weight = torch.randn(5, 3, 3, 3, dtype=torch.float64, requires_grad=True)
-    ours = winograd_conv3x3(maps.permute(2, 3, 0, 1), weight).permute(2, 3, 0, 1)
+    weight = torch.randn(5, 3, kernel, kernel, dtype=torch.float64, requires_grad=True)
+    ours = winograd_conv(maps.permute(2, 3, 0, 1), weight).permute(2, 3, 0, 1)
     both = ours, F.conv2d(maps, weight)
     torch.testing.assert_close(*both)
     torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), [maps, weight]) for y in both))
@@ -86,9 +88,9 @@ def test_misuse_is_explained(misuse, message):
 
 def fast_blocks(model, monkeypatch, autocast=False):
     """How many convolutions of a forward pass go through Winograd."""
-    spy = Mock(wraps=winograd_conv3x3)
+    spy = Mock(wraps=winograd_conv)
     with monkeypatch.context() as patch, torch.autocast("cpu", enabled=autocast):
-        patch.setattr(winograd, "winograd_conv3x3", spy)
+        patch.setattr(winograd, "winograd_conv", spy)
         model(torch.rand(2, 1, 28, 28))
     return spy.call_count
 

@@ -99,6 +99,15 @@ def test_auto_takes_bfloat16_where_the_processor_has_it(native, expected, monkey
     assert choose_precision("auto", torch.device("cpu")) == expected
 
 
+@pytest.mark.parametrize("native", [True, False])
+def test_a_processor_without_bfloat16_multiplies_in_float32(native, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    training, saved = trainer(with_recipe(MLP, precision="bfloat16")), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        training.advance(1)
+    assert saved[0].dtype == (torch.bfloat16 if native else torch.float32)
+
+
 def test_a_resumed_trial_keeps_the_precision_that_it_began_with():
     first = trainer(with_recipe(MLP, precision="bfloat16"))
     first.advance(3)

@@ -50,13 +50,16 @@ def in_bfloat16(network, **changes):
     return make_trainer(replace(job, spec=spec), torch.device("cpu"))
 
 
-def test_the_images_of_a_batch_share_one_bfloat16_copy_of_the_weights():
+@pytest.mark.parametrize(("native", "held_as"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_the_images_of_a_batch_share_one_bfloat16_copy_of_the_weights(native, held_as, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     trainer, saved = in_bfloat16("fcn", batch=2), []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         trainer.advance(1)
     for name in ("trunk.fc6.weight", "trunk.fc7.wide.weight"):
         copies = [x for x in saved if x.shape == trainer.model.get_parameter(name).shape]
-        assert [x.dtype for x in copies] == [torch.bfloat16] * 2
+        assert [x.dtype for x in copies] == [held_as] * 2
+        assert copies[0].equal(copies[0].bfloat16().to(held_as))
         assert copies[0].data_ptr() == copies[1].data_ptr()
 
 

@@ -121,6 +121,7 @@ def _outcome(trainer: Trainer, wanted: Sequence[str]) -> tuple[dict[str, Any], b
             "threads": progress.threads,
             "precision": progress.precision,
             "cuda_graph": trainer.step.graph is not None,
+            **({"emulated": True} if trainer.step.emulated else {}),
         },
     }
     return measurements, weights

@@ -81,15 +81,17 @@ def has_graphs(device: torch.device) -> bool:
     return device.type in GRAPHS_ON
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def choose_precision(wanted: str, device: torch.device) -> str:
-    """ "auto" is bfloat16 where the hardware has it. Emulated, it is slower than float32."""
+    """ "auto" is bfloat16 where the hardware has it. Emulating it saves no time."""
     if wanted != "auto":
         return wanted
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return "bfloat16" if native else "float32"
+    return "bfloat16" if has_bfloat16(device) else "float32"
 
 
 def hardware_name(device: torch.device) -> str:

@@ -1,6 +1,7 @@
 """One training step: augmentation, forward, backward, optimizer and weight average."""
 
 import copy
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from paperlib.errors import SettingsError, TrainingError
+from paperlib.training.devices import has_bfloat16
+from paperlib.training.emulation import EmulatedBfloat16
 from paperlib.training.task import Task
 
 EAGER_STEPS_BEFORE_CAPTURE = 3  # cuDNN picks its kernels, and the optimizer makes its state
@@ -40,6 +43,8 @@ class Step:
             enabled=precision == "bfloat16",
             cache_enabled=not graphed,  # a graph forbids the cache
         )
+        lacking = precision == "bfloat16" and device.type == "cpu" and not has_bfloat16(device)
+        self.emulated = lacking and task.tuned
         self.average = copy.deepcopy(model).requires_grad_(False) if recipe.average else None
         self.indices = torch.zeros(batch, dtype=torch.long, device=device)
         self.rate = torch.tensor(recipe.rate, device=device)
@@ -71,7 +76,7 @@ class Step:
     def _compute(self) -> None:
         self.optimizer.zero_grad()
         inputs, targets = self.task.examples(self.indices)
-        with self.autocast():
+        with self.autocast(), EmulatedBfloat16() if self.emulated else nullcontext():
             loss = self.task.loss(self.model, inputs, targets)
         loss.backward()
         self.optimizer.step()
