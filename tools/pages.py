@@ -39,6 +39,7 @@ def _findings() -> str:
     ensemble = _headline("table3", "best ensemble")
     one_rate, tuned = (_headline("sb_table1", words) for words in ("one learning", "best learning"))
     shift, with_norm = _headline("sb_fig2_vsr", "each tuned"), _headline("sb_table1", "BatchNorm")
+    fashion, few_images = _headline("sb_table1", "Fashion"), _headline("sb_table3", "500 CIFAR")
     plain = claims.recorded("sb_table1").set_index("claim").loc[TUNED_BASELINE]
     sentences = [
         f"**HFC's best model**, printed as {best.printed}, **{best.verdict}** its authors' data. "
@@ -50,6 +51,9 @@ def _findings() -> str:
         f"learning rate: {_outcome(one_rate)}. With each variant's rate tuned: {_outcome(tuned)}. "
         f"The plain network, printed as {plain.printed}, errs on {plain.ours} at its tuned rate "
         f"({plain.scale}).",
+        f"**On Fashion-MNIST** that change is printed as {fashion.printed}. Ours, at MNIST's "
+        f"rates: {_outcome(fashion)}. **On 1% of CIFAR-10,** with a CNN, it is printed as "
+        f"{few_images.printed}. Ours: {_outcome(few_images)}.",
         f"**SB's variance shift less Dropout's** is printed as {shift.printed}. "
         f"Ours, tuned: {_outcome(shift)}. **Its error less Dropout's, beside BatchNorm,** is "
         f"printed as {with_norm.printed}. Ours: {_outcome(with_norm)}.",
