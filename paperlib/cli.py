@@ -17,7 +17,7 @@ from typing import Any
 from paperlib import __version__, paths
 from paperlib.errors import PaperlibError, SettingsError, StoreError
 from paperlib.experiments import study
-from paperlib.experiments.catalog import EXPERIMENTS, plan
+from paperlib.experiments.catalog import EXPERIMENTS, in_study, plan
 from paperlib.experiments.settings import Settings, parse_settings
 from paperlib.runs.record import Record, score
 from paperlib.runs.status import Status, Survey
@@ -125,6 +125,8 @@ def _status(names: list[str], settings: Settings, profiles: list[str], store: St
             found = (_survey(chosen, store) if profile == "smoke" else survey).status(trials)
             seconds = found.seconds_left
             left = "not timed" if seconds is None else str(timedelta(seconds=round(seconds)))
+            if profile == "cpu" and not in_study(name):
+                left += "  (not part of the study)"
             rows.append((name, profile, found, left))
     if rows:
         _print_rows(("experiment", "profile", "time left, one worker"), rows)

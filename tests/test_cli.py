@@ -1,4 +1,5 @@
 import math
+import re
 import shutil
 from dataclasses import replace
 
@@ -154,6 +155,16 @@ def test_status_lists_every_experiment(paperlib):
     said = paperlib("status")[1]
     assert all(f" {name} cpu 0 0 " in said for name in EXPERIMENTS if name != "study")
     assert "hours left" in said and "1 MLP3 on MNIST cpu 0 0 100 " in said
+    outside = re.findall(r"(\w+) cpu 0 0 \d+ not timed \(not part of the study\)", said)
+    assert outside == ["full_width", *(f"sb_table{number}" for number in range(4, 8)), "beyond"]
+
+
+def test_trials_on_500_images_do_not_time_those_on_50_000(paperlib, tmp_path):
+    (records := tmp_path / "output/records").mkdir(parents=True)
+    for trial in expand(plan("sb_table3", Settings("cpu")), lambda _: None):
+        for path in paths.results_folder().glob(f"records/{trial.spec.design}-*.json"):
+            shutil.copy(path, records)
+    assert "sb_table2 cpu 8 0 7 not timed" in paperlib("status sb_table2 --profile cpu")[1]
 
 
 def test_status_notices_changed_data(paperlib, tmp_path):

@@ -78,11 +78,15 @@ def plan(name: str, settings: Settings) -> list[Trial]:
     return EXPERIMENTS[name].plan(settings)
 
 
+def in_study(name: str) -> bool:
+    designs = {trial.spec.design for trial in study.every_stage(Settings())}
+    return any(trial.spec.design in designs for trial in plan(name, Settings("cpu")))
+
+
 def how_to_run(name: str) -> str:
     """The command that trains an experiment at full size, and its cost."""
-    in_study = {trial.spec.design for trial in study.every_stage(Settings())}
     ours = plan(name, Settings("cpu"))
-    profile = "cpu" if ours and ours[0].spec.design in in_study else "paper"
+    profile = "cpu" if in_study(name) else "paper"
     trials = expand(plan(name, Settings(profile)), lambda _: None)
     specs = {trial.spec.key: trial.spec for trial in trials}.values()
     cost = f"of up to {max(spec.recipe.epochs for spec in specs)} epochs, on a GPU"

@@ -24,7 +24,7 @@ class Status:
     partial: int
     missing: int
     outdated: int  # of the missing: those that were trained on other data, or by other code
-    seconds_left: float | None  # for one worker; None until a trial has been timed
+    seconds_left: float | None  # for one worker; None until a trial of each size is timed
 
 
 class Survey:
@@ -77,6 +77,7 @@ class Survey:
         trials = [trial for name, trial in ours.items() if name not in others]
         shares, outdated = [], 0
         paces: dict[str, list[float]] = {}  # seconds an epoch, by network
+        paces_by_size: dict[int, list[float]] = {}  # an epoch of 500 images can't time one of all
         for trial in trials:
             (key, stored), share, seconds = self._key(trial), 0.0, 0.0
             stored &= not trial.pending
@@ -87,18 +88,21 @@ class Survey:
             if share and seconds:
                 pace = seconds / share / trial.spec.recipe.epochs
                 paces.setdefault(_network(trial), []).append(pace)
+                paces_by_size.setdefault(trial.spec.data.train, []).append(pace)
             outdated += stored and not share
             shares.append(share)
 
         def whole(trial: Trial) -> float:
             if own := paces.get(_network(trial)):
                 return min(own) * trial.spec.recipe.epochs  # the least disturbed by other work
-            typical = [pace for each in paces.values() for pace in each]
-            return cost(trial.spec) if cost else median(typical) * trial.spec.recipe.epochs
+            if cost:
+                return cost(trial.spec)
+            return median(paces_by_size[trial.spec.data.train]) * trial.spec.recipe.epochs
 
         left = None
-        if paces or cost:
-            left = sum((1 - share) * whole(t) for share, t in zip(shares, trials, strict=True))
+        unfinished = [(share, t) for share, t in zip(shares, trials, strict=True) if share < 1]
+        if cost or all(t.spec.data.train in paces_by_size for _, t in unfinished):
+            left = sum((1 - share) * whole(t) for share, t in unfinished)
         done, missing = shares.count(1), shares.count(0)
         return Status(done, len(shares) - done - missing, missing, outdated, left)
 
