@@ -67,6 +67,11 @@ def test_every_record_is_whole_real_and_used():
         assert not STORE.read(key)["data"]["name"].startswith("stand-in")
 
 
+def test_every_trial_of_the_study_is_recorded():
+    trials = expand(planned("study", "cpu"), first_record)
+    assert trials and not [t.labels for t in trials if t.pending or not first_record(t)]
+
+
 def test_the_pretrained_network_scores_what_its_record_says():
     with safe_open(PRETRAINED, "pt") as weights:
         record, model = STORE.read(weights.metadata()["record"]), HFCNet.pretrained()
