@@ -34,6 +34,9 @@ def draw_mask(shape: Sequence[int], chance: Tensor, keep: Sequence[float]) -> Te
         bits = torch.empty(-(-count // 8), dtype=torch.int64).random_(-(2**63), None)
         draws = bits.view(torch.uint8)[:count].view(*shape)
         return draws.le_((chance.float() * 256 - 1).to(torch.uint8))
+    if chance.is_cuda and len(set(keep)) == 1 and not torch.compiler.is_compiling():
+        # One kernel, which writes the type that autocast multiplies in.
+        return chance.new_empty(shape, dtype=torch.bfloat16).bernoulli_(keep[0])
     return torch.rand(*shape, device=chance.device) < chance
 
 

@@ -119,7 +119,6 @@ def tune_model(model: nn.Module, device: torch.device) -> nn.Module:
 
 def laid_out(inputs: Tensor, tuned: bool) -> Tensor:
     """A batch in torch's usual memory layout, or in that of a model from `tune_model`."""
-    if tuned and inputs.device.type in CHANNELS_LAST_ON:
-        return inputs.contiguous(memory_format=torch.channels_last)
+    last = tuned and inputs.device.type in CHANNELS_LAST_ON
     # `contiguous` would leave the strides of one channel as they are.
-    return inputs.clone(memory_format=torch.contiguous_format)
+    return inputs.clone(memory_format=torch.channels_last if last else torch.contiguous_format)
