@@ -151,7 +151,7 @@ def test_paper_refuses_partial_data_and_others_state_its_size(paperlib, tmp_path
         ("run sb_table5 --weights vgg.pth", "Set width to 1"),
         ("run table2 --precision bf16", "Allowed: auto, float32, bfloat16"),
         ("run table2 --images 70000", "more than the 60,000 training images"),
-        ("run study --stages 10", "Allowed: 1, 2, 3, 4, 5, 6, 7, 8, 9"),
+        ("run study --stages 12", "Allowed: 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11"),
         ("run study --epochs 1 --variants SB", "has no parameter 'variants'"),
         ("run table2 --epoch 3", "Did you mean 'epochs'?"),
         ("run table2 --stages 1", "Only the study has stages"),
@@ -173,7 +173,7 @@ def test_generated_data_cannot_reach_results(paperlib):
 def test_status_lists_every_experiment_and_every_stage(paperlib):
     said = paperlib("status")[1]
     assert all(f" {name} cpu 0 0 " in said for name in shipped())
-    assert all(f" stage {stage}: " in said for stage in range(1, 10))
+    assert all(f" stage {stage}: " in said for stage in range(1, 12))
     assert "sb_table3 cpu 0 0 8 and more once rates are chosen" in said
 
 

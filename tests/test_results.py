@@ -1,6 +1,7 @@
 """The committed results: that they are whole, real, and what the tables and figures show."""
 
 import json
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -46,15 +47,14 @@ def test_new_analysis_is_stale_but_a_changed_parameter_is_not(tmp_path):
     assert after_replacing("Exhibits()", "Exhibits(None)") != untouched
 
 
-def test_every_record_is_whole_real_and_asked_for_by_a_notebook():
+def test_every_record_is_whole_real_and_asked_for_by_the_study():
     def note(trials):
         wanted.update(key for t in trials for key in stored_keys(t, STORE.root / "records"))
         return recorded(trials)
 
     wanted = set()
     for page in map(experiment_of, shipped()):
-        stages = getattr(page, "STUDY", {}).values()
-        for plan in [*(plan for plans in stages for plan in plans), *getattr(page, "EARLIER", ())]:
+        for plan in chain(*getattr(page, "STUDY", {}).values()):
             page.experiment(plan, note)
     assert wanted == {path.stem for path in STORE.root.glob("records/*")}
     assert all(STORE.read(key)["data"]["complete"] for key in wanted)
