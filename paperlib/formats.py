@@ -2,8 +2,8 @@
 
 from paperlib.errors import StoreError
 
-CHECKPOINT_FORMAT = 3
-RECORD_FORMAT = 3
+CHECKPOINT_FORMAT = 4
+RECORD_FORMAT = 4
 
 
 class NewerFormatError(StoreError):

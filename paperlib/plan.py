@@ -13,7 +13,7 @@ from paperlib.training.recipe import Recipe
 
 # Each parameter that a notebook may have: its kind, and its meaning.
 PARAMETERS: dict[str, tuple[type, str]] = {
-    "profile": (str, "smoke, quick, cpu or paper"),
+    "profile": (str, "smoke, quick, cpu or paper; table2 also has short"),
     "trials": (int, "trials (seeds) per variant"),
     "epochs": (int, "epochs per trial"),
     "width": (float, "multiplies the network's filters and units"),

@@ -23,7 +23,7 @@ class PositionCapsules(FilterCapsules):
 
 
 class DeepestBranch(nn.Module):
-    """The nine convolutions and the last capsules, with no earlier branch."""
+    """The nine convolutions and the last head, with no earlier branch."""
 
     def __init__(self, network: HFCNet) -> None:
         super().__init__()
@@ -50,4 +50,4 @@ def hfc(shape: Sequence[int], classes: int, change: str = "", **options: Any) ->
         else:
             linear = nn.Linear(filters * positions, classes, bias=False)
             network.heads[index] = nn.Sequential(nn.Flatten(), linear)
-    return network
+    return DeepestBranch(network) if change == "plain_cnn" else network

@@ -131,6 +131,8 @@ def _finished(job: Job, trainer: Trainer) -> Finished:
         weights = safetensors.torch.save(checkpoint.portable(state))
     record = {
         "key": job.key,
+        "source": job.source,
+        "started": progress.started,
         "spec": job.trial.spec(),
         "data": job.about_data,
         "metric": task.metric,

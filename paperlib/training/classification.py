@@ -18,8 +18,6 @@ from paperlib.training.recipe import Recipe
 from paperlib.training.standardized import Standardized, as_numbers, measure
 from paperlib.training.task import Evaluation, Task, call
 
-AUTHORS_BATCH = 120  # the HFC authors log means of the means of batches of this size
-
 
 class Paired:
     """A user's loss or metric, kept from broadcasting (n, 1) outputs against (n,) targets."""
@@ -185,7 +183,8 @@ class Classification(Task):
         predictions = logits.argmax(1)
         wrong = (predictions != labels).nonzero()[:, 0]
         rows = [100.0 * (predictions == labels), F.cross_entropy(logits, labels, reduction="none")]
-        means = [batch.mean(1) for batch in torch.stack(rows).split(AUTHORS_BATCH, dim=1)]
+        # The HFC authors test in batches of their training size, and log the mean of their means.
+        means = [batch.mean(1) for batch in torch.stack(rows).split(self.recipe.batch, dim=1)]
         return Evaluation(
             score=100 * (len(labels) - len(wrong)) / len(labels),
             loss=loss,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Progress:
     total_steps: int
     threads: int
     precision: str
+    started: str | None = None  # in UTC; a checkpoint before format 4 does not say
     steps: int = 0
     seconds: float = 0.0
     diverged: int = 0  # the epoch in which the loss stopped being finite
@@ -109,7 +111,8 @@ class Trainer:
 
     def _start(self) -> Progress:
         steps = self.steps_per_epoch * self.recipe.epochs
-        return Progress(steps, torch.get_num_threads(), self.recipe.precision)
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        return Progress(steps, torch.get_num_threads(), self.recipe.precision, now)
 
     def _train_mode(self) -> None:
         self.model.train()
