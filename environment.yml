@@ -18,7 +18,7 @@ dependencies:
   - numba>=0.60
   - scipy>=1.13
   - filelock>=3.30
-  - joblib>=1.4
+  - joblib>=1.5.3
   - openpyxl>=3.1
   - pillow>=11
   - platformdirs>=4
