@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # A page stands at the first pattern that it fits.
 CONTENTS = {
     "": ["notebooks/index"],
-    "Homogeneous filter capsules": ["notebooks/table*", "notebooks/fig*"],
+    "Homogeneous filter capsules": ["notebooks/table*", "notebooks/fig*", "notebooks/hfc_*"],
     "StochasticBranch": ["notebooks/sb_layer", "notebooks/sb_table*", "notebooks/sb_*"],
     "Going further": ["notebooks/your_*", "notebooks/*"],
     "Manual": ["docs/sb", "docs/training", "docs/hfc", "docs/data", "docs/study", "docs/*"],

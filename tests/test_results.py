@@ -54,10 +54,21 @@ def test_every_record_is_whole_real_and_asked_for_by_the_study():
 
     wanted = set()
     for page in map(experiment_of, shipped()):
-        for plan in chain(*getattr(page, "STUDY", {}).values()):
+        plans = getattr(page, "STUDY", {}) | getattr(page, "RETIRED", {})
+        for plan in chain(*plans.values()):
             page.experiment(plan, note)
-    assert wanted == {path.stem for path in STORE.root.glob("records/*")}
     assert all(STORE.read(key)["data"]["complete"] for key in wanted)
+    # The code of the pretrained block is gone, so no plan can name its trials.
+    block = {path.stem for path in STORE.root.glob("records/resnet18_block-*")}
+    assert len(block) == 44 and all(map(STORE.read, block))
+    assert wanted | block == {path.stem for path in STORE.root.glob("records/*")}
+
+
+def test_later_records_say_when_and_by_what_source_they_were_trained():
+    for path in STORE.root.glob("records/*"):
+        if (record := STORE.read(path.stem))["format"] >= 4:
+            assert record["started"] and record["source"], path.name
+            assert not record["commit"].endswith("-dirty"), path.name
 
 
 def test_part_of_an_experiment_gives_no_rows():
