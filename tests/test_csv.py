@@ -40,10 +40,6 @@ ORDINARY = {
     "trailing delimiter": each_line(lambda line: line + ","),
     "label last": each_line(label_last),
     "label last, no header": each_line(label_last, ROWS),
-    "label last, by another name": each_line(label_last).replace("label", "kind"),
-    "label last, after rows and columns": "\n".join(
-        [",".join(f"{y}x{x}" for y, x in np.ndindex(4, 4)) + ",kind", *map(label_last, ROWS)]
-    ),
     "label last, pandas header": "\n".join([",".join(map(str, range(17))), *map(label_last, ROWS)]),
     "label last, as pandas joins it": "\n".join(
         [",".join(map(str, [*range(16), 0])), *map(label_last, ROWS)]
@@ -51,12 +47,6 @@ ORDINARY = {
     "text ids": "\n".join([f"file,{HEADER}", *(f'"a, {len(row)}.png",{row}' for row in ROWS)]),
     "columns reversed": each_line(lambda line: ",".join(line.split(",")[::-1])),
     "a column of notes": "\n".join([f"{HEADER},note", f"{ROWS[0]},blurred", *ROWS[1:]]),
-    "a note on several lines": "\n".join(
-        [f"{HEADER},note", f'{ROWS[0]},"blurred,\n\n""1,2,3"" or so"', *ROWS[1:]]
-    ),
-    "line breaks before the pixels": "\r\n".join(
-        [f'"my\nnote",{HEADER}', *(f'"seen\non 1, 2",{row}' for row in ROWS)]
-    ),
     "a quote that is never closed": "\n".join([f"{HEADER},note", f'{ROWS[0]},"blur', *ROWS[1:]]),
     "ditto marks": "\n".join([f"{HEADER},note", *(f'{row},"' for row in ROWS)]),
     "inches in the title": f'Scans, 5" wide\n{CLEAN}',
@@ -76,7 +66,8 @@ def test_an_ordinary_file_reads_as_the_clean_one(form, tmp_path):
         (CLEAN + "1,2,3\n", "line 22, has 3 values where 17"),
         (CLEAN + "1," * 17 + "1\n", "line 22, has 18 values where 17"),
         (CLEAN + "1," * 16 + "N/A\n", "line 22: 'N/A' is not a number"),
-        (f'{HEADER},note\n{ROWS[0]},"a\nb"\n1,2,3\n', "line 4, has 3 values"),
+        (f'{HEADER},note\n{ROWS[0]},"a\nb"\n1,2,3\n', "line 3, .* no line break in a cell"),
+        (CLEAN.replace("label", "kind"), "a column called 'label'"),
         (CLEAN + "1.5" + ",1" * 16, "whole number"),
         (each_line(lambda row: row + ",7", ROWS), "17 columns beside its label"),
         (each_line(lambda row: "0," + label_last(row).partition(",")[2], ROWS), "unclear which"),

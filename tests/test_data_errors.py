@@ -5,6 +5,7 @@ import io
 import pickle
 import struct
 import tarfile
+import tracemalloc
 import zipfile
 
 import data_files as files
@@ -62,7 +63,7 @@ CASES = {
     ),
     "standardized": (files.npz(DATA, x_train=DATA.x_train / 128 - 1), "pixels from -1"),
     "objects": (files.npz(DATA, y_train=DATA.y_train.astype(object)), "pickled objects"),
-    "huge idx": ({IMAGES: struct.pack(">4I", 0x803, 2**31, 28, 28)}, "truncated"),
+    "huge idx": ({IMAGES: struct.pack(">4I", 0x803, 2**31, 28, 28)}, "above the limit"),
     "short idx header": ({IMAGES: struct.pack(">2I", 0x803, 20)}, "truncated"),
     "long idx": ({IMAGES: files.idx(DATA)[IMAGES] + bytes(784)}, "longer than its header"),
     "huge npz": (huge_npz(), "above the limit of 4 GiB"),
@@ -83,11 +84,39 @@ def test_bad_files(case, tmp_path):
         load_dataset("mnist", write(tmp_path, contents))
 
 
-@pytest.mark.parametrize(("name", "start"), [("train.csv", b""), (IMAGES, b"\0\0\x08\x03")])
-def test_gzip_stops_expanding_at_the_limit(name, start, monkeypatch, tmp_path):
-    monkeypatch.setattr(opening, "SIZE_LIMIT", 2**20)
-    write(tmp_path, {f"{name}.gz": gzip.compress(start + b"0," * 2**21)})
-    with pytest.raises(DataError, match="above the limit"):
+def pixels():
+    return np.zeros((2**15, 32, 32), np.uint8)  # 32 MiB
+
+
+LARGE = {
+    "idx": lambda: {IMAGES: struct.pack(">4I", 0x803, 2**15, 32, 32) + pixels().tobytes()},
+    "cifar": lambda: {"train.bin": pixels().tobytes()},
+    "pickle": lambda: {"train.pkl": pickle.dumps(pixels())},
+    "npy": lambda: files.arrays("train-images.npy", pixels()),
+    "picture": lambda: {"a/1.png": pixels().tobytes(), "b/1.png": b""},
+    "tar": lambda: tarred({f"{at}.bin": bytes(2**20) for at in range(32)}),
+}
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("form", LARGE)
+def test_a_file_past_the_limit_is_not_read_into_memory(form, compressed, monkeypatch, tmp_path):
+    for name, content in LARGE[form]().items():
+        write(tmp_path, {name: gzip.compress(content, 1) if compressed else content})
+    monkeypatch.setattr(opening, "SIZE_LIMIT", 2**24)
+    tracemalloc.start()
+    try:
+        with pytest.raises(DataError, match="above the limit"):
+            load_dataset(tmp_path)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2**23
+
+
+def test_a_table_without_line_breaks_is_not_read_whole(tmp_path):
+    write(tmp_path, {"train.csv.gz": gzip.compress(b"0," * 2**23, 1)})
+    with pytest.raises(DataError, match="line 1, is above the limit"):
         load_dataset(tmp_path)
 
 

@@ -14,7 +14,8 @@ from paperlib.errors import DataError
 
 DATA = sample((4, 4), classes=2)
 OTHER = DATA.mapped(lambda images: 255 - images)
-PETS = files.class_folders(DATA, ["cat", "dog"])
+NAMES = np.array(["cat", "dog"])
+PETS = files.class_folders(DATA, NAMES)
 PREVIEW = files.encoded(np.eye(9, dtype=np.uint8) * 255)
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -32,10 +33,10 @@ FLAT_TEST = moved(r"/(cat|dog)/", "/", only("test"))
 LAYOUTS = {
     "folders inside classes": moved(r"/(\d\d)(\d)", r"/day\1/\2"),
     "a wrapper": moved("^", "train_and_test/pets/"),
-    "a wrapper inside each split": moved(r"^(\w+)/", r"\1/images/"),
     "doubled splits": moved(r"^(\w+)/", r"seg_\1/seg_\1/"),
-    "classes beside test": moved("train/", ""),
-    "previews": PETS | dict.fromkeys(["a.png", "train/grid.png", "docs/b.png"], PREVIEW),
+    "a wrapper that is called a split": moved("^", "training_data/"),
+    "a copy in another format": PETS
+    | files.npz(DATA, y_train=NAMES[DATA.y_train], y_test=NAMES[DATA.y_test]),
     "metadata": PETS | {"metadata.csv": b"file,label,width,height,source\na.png,cat,4,4,scan"},
     "numeric metadata": PETS | {"train/boxes.csv": b"label,x1,y1,x2,y2\n0,1,2,3,4\n1,2,3,4,5"},
     "wide metadata": PETS | {"train.csv": b"label" + b",note" * 16 + b"\n0" + b",blurred" * 16},
@@ -83,11 +84,11 @@ def test_a_class_may_be_a_train(tmp_path):
     "contents",
     [
         UNSPLIT,
-        moved("dog", "train", UNSPLIT),
         moved("/", "/images/", UNSPLIT),
-        moved("^", "pets/", UNSPLIT) | {"docs/preview.png": PREVIEW},
+        moved("^", "downloads/pets/", UNSPLIT),
+        UNSPLIT | {"preview.png": PREVIEW},
         UNSPLIT | zipped(moved("^", "pets/", UNSPLIT), "pets.zip"),
-        UNSPLIT | FLAT_TEST,
+        only("train") | FLAT_TEST,
     ],
 )
 def test_without_a_split_each_picture_is_used_once(contents, tmp_path):
@@ -97,23 +98,20 @@ def test_without_a_split_each_picture_is_used_once(contents, tmp_path):
     assert_holds(dataset, [array[rows] for rows in (~held, held) for array in DATA[:2]])
 
 
-def test_a_folder_that_may_be_another_data_set_is_named(tmp_path):
-    plants = zipped(moved("^(.)", r"x\1", UNSPLIT), "plants.zip")
-    with pytest.warns(UserWarning, match="held out"), pytest.warns(match="plants/ is read as one"):
-        assert load_dataset(write(tmp_path, UNSPLIT | plants)).classes == 3
+def test_pictures_in_no_class_folder_of_a_split_are_left_out(tmp_path):
+    others = dict.fromkeys(["a.png", "train/grid.png", "docs/figures/b.png"], PREVIEW)
+    with pytest.warns(UserWarning, match="3 picture.*a.png, are left out"):
+        assert_holds(load_dataset(write(tmp_path, PETS | others)), DATA)
 
 
-def test_a_picture_deleted_from_the_unpacked_copy_stays_out(tmp_path):
-    write(tmp_path, PETS | zipped(PETS, "pets.zip"))
-    (tmp_path / "train/cat/000.png").unlink()
-    with pytest.warns(UserWarning, match="pets.zip is left out"):
-        assert_holds(load_dataset(tmp_path), (DATA.x_train[1:], DATA.y_train[1:], *DATA[2:]))
+def test_classes_beside_a_test_folder_are_no_training_set(tmp_path):
+    with pytest.warns(match="left out"), pytest.raises(DataError, match="no training images"):
+        load_dataset(write(tmp_path, moved("train/", "")))
 
 
-@pytest.mark.parametrize("unlabelled", [FLAT_TEST, moved("/", "/unknown/", FLAT_TEST)])
-def test_val_stands_in_for_test_pictures_without_classes(unlabelled, tmp_path):
-    with pytest.warns(UserWarning, match="10 pictures.*left out"):
-        assert_holds(load_dataset(write(tmp_path, moved("test", "val") | unlabelled)), DATA)
+def test_val_stands_in_for_test_pictures_without_classes(tmp_path):
+    with pytest.warns(UserWarning, match="10 picture.*left out"):
+        assert_holds(load_dataset(write(tmp_path, moved("test", "val") | FLAT_TEST)), DATA)
 
 
 @pytest.mark.parametrize("form", [files.parquet, files.csv, files.npz])
@@ -127,13 +125,32 @@ def test_val_stands_in_for_withheld_labels(form, tmp_path):
 
 AMBIGUOUS = {
     "no class folders": (moved(r"/(cat|dog)/", r"/\1."), "class folders"),
-    "no classes in doubled splits": (moved(r"(\w+)/(cat|dog)/", r"\1/\1/\2."), "class folders"),
+    "no classes in doubled splits": (moved(r"(\w+)/(cat|dog)/", r"\1/\1/\2."), "two classes"),
     "splits inside classes": (moved(r"(\w+)/(cat|dog)/", r"\2/\1/"), "class folders"),
+    "a wrapper inside each split": (moved(r"^(\w+)/", r"\1/images/"), "two or more class folders"),
+    "classes beside a flat test": (UNSPLIT | FLAT_TEST, "test/, which has no class folders"),
+    "a class or a split": (moved("dog", "train", UNSPLIT), "train/, which has no class folders"),
+    "a test class that training lacks": (moved("test/dog", "test/unknown"), "label unknown"),
     "two unsplit sets": (
         moved("^", "pets/", UNSPLIT) | moved("^(.)", r"plants/x\1", UNSPLIT),
-        "classes or data sets",
+        "whether pets/.* is a class or a data set",
     ),
-    "a copy among the classes": (UNSPLIT | moved("^", "old/", UNSPLIT), "old/ repeats"),
+    "a figure beside an unsplit set": (
+        moved("^", "pets/", UNSPLIT) | {"docs/figure.png": PREVIEW},
+        "whether pets/",
+    ),
+    "a copy among the classes": (UNSPLIT | moved("^", "old/", UNSPLIT), "whether old/"),
+    "a picture deleted from the unpacked copy": (
+        dict(list(PETS.items())[1:]) | zipped(PETS, "pets.zip"),
+        "(?s)different data sets.*pets.zip",
+    ),
+    "two formats": (files.npz(DATA) | files.csv(OTHER), "(?s)different data sets.*npz.*csv"),
+    "two unnamed files": (
+        files.arrays("cats.npz", x=DATA.x_train, y=DATA.y_train)
+        | files.arrays("digits.npz", x=DATA.x_test, y=DATA.y_test),
+        "(?s)cats.npz.*digits.npz.*train and test",
+    ),
+    "an unnamed file beside test": (moved("_train", "", files.csv(DATA)), "mnist.csv .* no split"),
     "two versions": (
         zipped(PETS, "a.zip") | zipped(files.class_folders(OTHER, ["cat", "dog"]), "b.zip"),
         "different data sets",
@@ -182,6 +199,16 @@ def test_shards_are_joined(name, tmp_path):
     assert_holds(load_dataset(write(tmp_path, contents)), DATA)
 
 
+@pytest.mark.parametrize("copied", [False, True])
+def test_shards_with_equal_labels_are_no_copies(copied, tmp_path):
+    contents = only("test", files.paired(DATA, "{}-{}.npy"))
+    for part, data in enumerate([DATA, OTHER]):
+        contents |= only("train", files.paired(data, f"{{}}-{part}-{{}}.npy"))
+    write(tmp_path, contents | files.gzipped(contents) if copied else contents)
+    both = np.concatenate([DATA.x_train, OTHER.x_train]), np.tile(DATA.y_train, 2)
+    assert_holds(load_dataset(tmp_path), (*both, *DATA[2:]))
+
+
 def test_a_faulty_shard_is_not_passed_over(tmp_path):
     faulty = files.csv_text(DATA.x_train, DATA.y_train, header=False).replace("\n", ",1\n")
     with pytest.raises(DataError, match=r"train_2.csv has 17 columns"):
@@ -192,8 +219,3 @@ def test_side_files_and_copies_beside_tables(tmp_path):
     side = {"preview.png": PREVIEW, "train_meta.csv": b"id,label,age,site,day\n1,0,30,2,7"}
     write(tmp_path, files.csv(DATA) | zipped(files.csv(DATA), "archive.zip") | side)
     assert_holds(load_dataset(tmp_path), DATA)
-
-
-def test_a_second_format_is_named_and_left(tmp_path):
-    with pytest.warns(UserWarning, match=r"images.npz, and not .*csv"):
-        assert_holds(load_dataset(write(tmp_path, files.npz(DATA) | files.csv(OTHER))), DATA)

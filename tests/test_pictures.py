@@ -85,9 +85,8 @@ def test_deep_colour(bits, tmp_path):
     np.testing.assert_array_equal(load(tmp_path, content)[0], COLOUR_RAMP)
 
 
-@pytest.mark.parametrize("divisor", [255, 1])
-def test_floating_point_pictures(divisor, tmp_path):
-    content = encoded((RAMP / divisor).astype(np.float32), "tiff")
+def test_whole_numbers_in_a_floating_point_picture(tmp_path):
+    content = encoded(RAMP.astype(np.float32), "tiff")
     np.testing.assert_array_equal(load(tmp_path, content, "tiff")[0].squeeze(), RAMP)
 
 
@@ -96,7 +95,7 @@ def test_floating_point_pictures(divisor, tmp_path):
     [
         (RAMP - 100, RAMP, "pixels from -100 to 155"),
         (RAMP / 100, RAMP, "pixels from 0 to 2.55"),
-        (RAMP / 255, RAMP, "from 0 to 1, others higher"),
+        (RAMP / 255, RAMP, "from 0 to 1, and no clear scale"),
         (RAMP * 0, RAMP * 0, "every image is blank"),
     ],
 )

@@ -33,8 +33,8 @@ def check_size(size: int, what: object) -> None:
     """Fail now, not after minutes of reading."""
     if size > SIZE_LIMIT:
         raise DataError(
-            f"{what} needs {size / 2**30:,.1f} GiB, above the limit of {SIZE_LIMIT // 2**30} GiB "
-            f"for data held in memory. {SMALLER}"
+            f"{what} is above the limit of {SIZE_LIMIT // 2**30} GiB for data held in memory: it "
+            f"needs {size / 2**30:,.1f} GiB or more. {SMALLER}"
         )
 
 
@@ -74,22 +74,25 @@ class Source:
         with self.opened() as file:
             return file.read(512)
 
-    def read(self) -> bytearray:
-        content = bytearray()
+    def read(self) -> bytes:
+        """The whole content. Seeking measures it first, and holds none of it in memory."""
         with self.opened() as file:
-            while chunk := file.read(2**20):
-                check_size(len(content) + len(chunk), self)
-                content += chunk
-        return content
+            check_size(file.seek(0, os.SEEK_END), self)
+        with self.opened() as file:
+            return file.read()
 
 
 def _members(archive: Source, keep_open: ExitStack) -> dict[str, Callable[[], Any]]:
     """How to open each file in a tar or zip archive. Empty for other files, an .npz included."""
-    head, members, total = archive.head(), dict[str, Callable[[], Any]](), 0
-    if head[257:262] == b"ustar":  # it can be read only in its own order, so it is held whole
-        with archive.opened() as file, tarfile.open(fileobj=file, mode="r|") as tar:
+    head = archive.head()
+    members = dict[str, Callable[[], Any]]()
+    if head[257:262] == b"ustar":  # it is quick to read only in its own order, so it is held whole
+        with archive.opened() as file, tarfile.open(fileobj=file, mode="r:") as tar:
+            total = 0
+            for member in tar:  # only the headers, so that a refusal takes no memory
+                total += member.size
+                check_size(total, archive)
             for member in tar:
-                check_size(total := total + member.size, archive)
                 if member.isfile() and (opened := tar.extractfile(member)):
                     members[member.name] = partial(io.BytesIO, opened.read())
     elif head.startswith(b"PK\x03\x04") and archive.path.suffix.lower() not in _ZIP_BASED:

@@ -1,7 +1,6 @@
 """Which reader each file needs, judged by its content, and which files are the data set."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -13,7 +12,7 @@ from paperlib.data.arrays import NotImagesError, Piece, SeveralSetsError, resize
 from paperlib.data.files import Source, check_size
 from paperlib.data.names import plain, split_of
 from paperlib.data.readers import cifar, csv_table, folders, idx, npz, parquet, pickles, pictures
-from paperlib.data.splits import check_paired, is_new
+from paperlib.data.splits import into_splits, is_new, same_content, several_sets
 from paperlib.errors import DataError
 
 _DOCUMENTS = (".html", ".htm", ".md", ".txt", ".json", ".xml", ".ipynb", ".py", ".svg")
@@ -40,7 +39,9 @@ def _format(source: Source) -> str | None:
         return "pickle"
     if suffix == ".bin":
         return "cifar"  # the format has no signature
-    if suffix not in _DOCUMENTS[:3] and csv_table.is_csv(head, source.path.suffixes):
+    if (suffix == ".txt" or suffix not in _DOCUMENTS) and csv_table.is_csv(
+        head, source.path.suffixes
+    ):
         return "narrow csv" if 0 < csv_table.Table(source).width < 16 else "csv"
     if re.search(r"\.(npz|npy|parquet)$|ubyte", source.path.name) or (suffix == ".gz" and not head):
         raise DataError(f"{source} is empty, damaged or not what its name says. Download it again.")
@@ -66,8 +67,20 @@ def _each(reader: Callable[[Source], list[Piece]], sources: list[Source]) -> Ite
             raise DataError(str(first)) if found else first
 
 
-def read_pieces(sources: list[Source], place: object, name: str, side: int | None) -> list[Piece]:
-    """The first format that gives images and labels is read. Side files tend to have the last."""
+def _distinct(pieces: Iterable[Piece], place: object, side: int | None) -> list[Piece]:
+    """At the size asked for, and without copies."""
+    kept = list[Piece]()
+    for piece in pieces:
+        if piece.images is not None:
+            piece = replace(piece, images=resized(piece.images, side, piece.origin))
+        if is_new(piece, kept):
+            kept.append(piece)
+            check_size(sum(one.images.nbytes for one in kept if one.images is not None), place)
+    return kept
+
+
+def _only_set(sources: list[Source], place: object, side: int | None) -> list[Piece]:
+    """Every format is read. Those that give images and labels must all give the same."""
     readers: dict[str, Callable[[list[Source]], Iterable[Piece]]] = {
         "idx": partial(_each, idx.read_idx),
         "cifar": partial(_each, cifar.read_cifar_binary),
@@ -79,44 +92,50 @@ def read_pieces(sources: list[Source], place: object, name: str, side: int | Non
         "npy": partial(_each, npz.read_npy),
         "narrow csv": partial(_each, csv_table.read_csv),
     }
-    by_format, faults = defaultdict(list), []
+    by_format = defaultdict(list)
     for source in sources:
         by_format[_format(source)].append(source)
-    if any(source.path.name.startswith("qmnist-") for source in by_format.get("idx", [])):
+    if any(source.path.name.startswith("qmnist-") for source in by_format["idx"]):
         # It is published beside xnist, the whole collection that it was drawn from.
         by_format["idx"] = [s for s in by_format["idx"] if not s.path.name.startswith("xnist-")]
-    for kind in [kind for kind in readers if kind in by_format]:
-        pieces, size, files = list[Piece](), 0, by_format.pop(kind)
-        try:
-            for piece in readers[kind](files):
-                if piece.images is not None:
-                    piece = replace(piece, images=resized(piece.images, side, piece.origin))
-                if is_new(piece, pieces):
-                    check_size(size := size + getattr(piece.images, "nbytes", 0), place)
-                    pieces.append(piece)
-            check_paired(pieces)
-        except NotImagesError as error:
-            faults.append(error)
+    found = list[Piece]()
+    faults = []
+    for kind, reader in readers.items():
+        if not by_format[kind] or (found and kind == "narrow csv"):  # which is then metadata
             continue
-        except SeveralSetsError:
-            named = [
-                f for f in files if any(plain(p).startswith(plain(name)) for p in f.path.parts)
-            ]
-            if len(named) in (0, len(files)):
-                raise
-            return read_pieces(named, place, name, side)
-        rivals = [source for rival in ("npz", "parquet", "csv") for source in by_format[rival]]
-        if len({picture.path.parent for picture in by_format["picture"]}) > 1:
-            rivals += by_format["picture"]
-        if rivals:
-            warnings.warn(f"Read {pieces[0].origin}, and not {rivals[0]} beside it.", stacklevel=2)
-        return pieces
-    unread = sorted({"".join(s.path.suffixes[-2:]) or s.path.name for s in by_format[None]})
-    unread = [suffix for suffix in unread if suffix not in _DOCUMENTS][:5]
-    hint = f"paperlib does not read the format of its {', '.join(unread)} files. " * bool(unread)
-    raise DataError(
-        f"{faults[0]} {hint}".strip()
-        if faults
-        else f"Found no images in {place}. {hint}Use IDX files, .npz, .npy, CSV, parquet, CIFAR "
-        "batches, a VOCdevkit folder or a folder per class, loose or in one tar or zip archive."
+        try:
+            splits = into_splits(_distinct(reader(by_format[kind]), place, side))
+        except NotImagesError as error:
+            faults.append(str(error))
+            continue
+        if found and not (len(found) == len(splits) and all(map(same_content, found, splits))):
+            raise several_sets(found[0], splits[0])
+        found = splits
+    if found:
+        return found
+    faults.append(
+        f"Found no images in {place}. Use IDX files, .npz, .npy, CSV, parquet, CIFAR batches, a "
+        "VOCdevkit folder or a folder per class, loose or in one tar or zip archive."
     )
+    message = faults[0]
+    suffixes = {"".join(s.path.suffixes[-2:]) or s.path.name for s in by_format[None]}
+    if unread := sorted(suffixes.difference(_DOCUMENTS)):
+        message += f" paperlib does not read the format of its {', '.join(unread[:5])} files."
+    raise DataError(message)
+
+
+def read_splits(sources: list[Source], place: object, name: str, side: int | None) -> list[Piece]:
+    """The training images among `sources` and then, if there are labelled ones, the test images.
+
+    Args:
+        place: where the sources are, for messages.
+        name: picks one of several data sets, by how the name of its files or folder starts.
+        side: stretch every image to a square with this side.
+    """
+    try:
+        return _only_set(sources, place, side)
+    except SeveralSetsError:
+        named = [s for s in sources if any(plain(p).startswith(plain(name)) for p in s.path.parts)]
+        if len(named) in (0, len(sources)):
+            raise
+    return _only_set(named, place, side)

@@ -15,10 +15,10 @@ from paperlib.data.arrays import Piece, resized
 from paperlib.data.dataset import Dataset
 from paperlib.data.download import fetch
 from paperlib.data.files import SMALLER, find_sources
-from paperlib.data.identify import read_pieces
+from paperlib.data.identify import read_splits
 from paperlib.data.names import plain
 from paperlib.data.published import PUBLISHED, recognize
-from paperlib.data.splits import hold_out, into_splits
+from paperlib.data.splits import hold_out
 from paperlib.errors import DataError, DataMissingError, SettingsError, choices
 from paperlib.voc import data as voc
 
@@ -82,15 +82,13 @@ def _read(
     places: list[Path], name: str, pick: str, side: int | None, classes: np.ndarray | None = None
 ) -> Dataset:
     with ExitStack() as archives:
-        train, test = into_splits(
-            read_pieces(find_sources(places, archives), places[0], pick, side)
-        )
-    if test is None and classes is not None:
+        splits = read_splits(find_sources(places, archives), places[0], pick, side)
+    if len(splits) == 1 and classes is not None:
         raise DataError(
             f"{places[0]} has no labelled test images of {name}. Add them, or pass the path alone, "
             "as load_dataset(path), to hold some training images out."
         )
-    train, test = hold_out(train) if test is None else (train, test)
+    train, test = hold_out(splits[0]) if len(splits) == 1 else splits
     classes = _own_classes(train) if classes is None else classes
     tensors = []
     for piece in (train, test):

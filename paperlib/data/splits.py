@@ -11,26 +11,39 @@ from paperlib.data.names import are_shards, split_of
 from paperlib.errors import DataError
 
 
-def _same(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+def _equal(first: np.ndarray | None, second: np.ndarray | None) -> bool:
     if first is None or second is None:
         return first is second
     return first.shape == second.shape and all(map(np.array_equal, first, second))
 
 
+def same_content(first: Piece, second: Piece) -> bool:
+    return _equal(first.images, second.images) and _equal(first.labels, second.labels)
+
+
+def several_sets(first: Piece, second: Piece) -> SeveralSetsError:
+    return SeveralSetsError(
+        f"These seem to be of different data sets:\n- {first.origin}\n- {second.origin}\nKeep one "
+        "per folder, or pick one by how its name starts: load_dataset(name, folder). If they are "
+        "one data set, name its splits train and test, and a split's parts train-1 and train-2."
+    )
+
+
 def is_new(piece: Piece, earlier: list[Piece]) -> bool:
     """False for a copy, such as torchvision keeps. Part of another data set is an error."""
     split = split_of(piece.name)
-    peers = [other for other in earlier if split_of(other.name) == split]
-    if any(_same(piece.images, o.images) and _same(piece.labels, o.labels) for o in peers):
-        return False
-    for other in peers if split else []:
-        alike = (piece.images is None) == (other.images is None)
-        if alike and not are_shards(piece.name, other.name):
-            raise SeveralSetsError(
-                f"{other.origin} and {piece.origin} seem to be of different data sets. Keep one "
-                "data set per folder, or pick one by how its name starts: load_dataset(name, "
-                f"folder). If they are parts of one, call them {split}-1 and {split}-2."
-            )
+    rivals = []
+    for other in earlier:
+        if split_of(other.name) != split or (piece.images is None) != (other.images is None):
+            continue
+        is_shard = split is not None and are_shards(piece.name, other.name)
+        # Two shards may well have the same labels, so there only the images show a copy.
+        if same_content(piece, other) and not (is_shard and piece.images is None):
+            return False
+        if not is_shard:
+            rivals.append(other)
+    if rivals:
+        raise several_sets(rivals[0], piece)
     return True
 
 
@@ -38,26 +51,23 @@ def _level(pieces: list[Piece]) -> None:
     """Each deep image was scaled by its own depth. Put them all on the scale of the deepest."""
     deep = [(p.images, p.depths) for p in pieces if p.images is not None and p.depths is not None]
     used = {int(depth) for _, depths in deep for depth in np.unique(depths)} - {0}
-    if 1 in used and len(used) > 1:
-        raise DataError(
-            f"{pieces[0].origin}: some pictures go from 0 to 1, others higher. Use one scale."
-        )
-    for images, depths in deep if len(used) > 1 else []:
-        for at in np.flatnonzero(depths):
-            images[at] >>= max(used) - int(depths[at])
+    if len(used) > 1:
+        for images, depths in deep:
+            for at in np.flatnonzero(depths):
+                images[at] >>= max(used) - int(depths[at])
 
 
-def check_paired(pieces: list[Piece]) -> None:
+def _check_paired(pieces: list[Piece]) -> None:
     for part in ("images", "labels"):
         if all(getattr(piece, part) is None for piece in pieces):
             raise NotImagesError(
                 f"{pieces[0].origin} has no {part} with it. Name the folder that holds both. In a "
-                "CSV file, each row needs its label."
+                "CSV file, each row needs its label, in a column called 'label'."
             )
 
 
 def _joined(pieces: list[Piece]) -> Piece:
-    check_paired(pieces)
+    _check_paired(pieces)
     origin = " and ".join(piece.origin for piece in pieces[:2])
     images = [piece.images for piece in pieces if piece.images is not None]
     labels = [piece.labels for piece in pieces if piece.labels is not None]
@@ -72,41 +82,28 @@ def _joined(pieces: list[Piece]) -> Piece:
     return Piece(origin, "", whole, np.concatenate(labels))
 
 
-def into_splits(pieces: list[Piece]) -> tuple[Piece, Piece | None]:
-    """The training images and, if there are labelled ones, the test images."""
+def into_splits(pieces: list[Piece]) -> list[Piece]:
+    """The training images and then, if there are labelled ones, the test images."""
+    _check_paired(pieces)
     _level(pieces)
     groups = defaultdict(list)
     for piece in pieces:
         groups[split_of(piece.name)].append(piece)
-    unnamed = groups.pop(None, [])
-    if unnamed and "train" not in groups:
-        counts = set(map(len, unnamed))
-        images = [piece.origin for piece in unnamed if piece.images is not None]
-        if len(images) > 1 and (groups or len(images) > 2 or len(counts) != 2):
-            raise DataError(
-                f"Can't tell the training images from the test images in {unnamed[0].origin} and "
-                "the files beside it. Put 'train' or 'test' in their names."
-            )
-        if len(images) == 2:
-            warnings.warn(
-                f"The smaller of {' and '.join(images)} is taken as the other's test set.",
-                stacklevel=2,
-            )
-        for piece in unnamed:
-            smaller = len(images) == 2 and len(piece) < max(counts)
-            groups["test" if smaller else "train"].append(piece)
-    elif unnamed:
+    if list(groups) == [None]:
+        return [_joined(pieces)]
+    if None in groups:
         raise DataError(
-            f"{unnamed[0].origin} belongs to no split. Put 'train' or 'test' in its name."
+            f"{groups[None][0].origin} belongs to no split. Put 'train' or 'test' in its name."
         )
     if "train" not in groups:
         raise DataError(
-            f"{pieces[0].origin} has no training images with it. Name a folder with both."
+            f"{pieces[0].origin} has no training images with it. Name a folder that holds both, "
+            "with 'train' in the training images' path."
         )
     for split in ("test", "validation"):  # Hugging Face marks a withheld label with -1
         if any(piece.labels is not None and (piece.labels != -1).any() for piece in groups[split]):
-            return _joined(groups["train"]), _joined(groups[split])
-    return _joined(groups["train"]), None
+            return [_joined(groups["train"]), _joined(groups[split])]
+    return [_joined(groups["train"])]
 
 
 def hold_out(piece: Piece) -> tuple[Piece, Piece]:

@@ -32,6 +32,7 @@ from paperlib.errors import DataError
 _LABEL_NAMES = {"label", "labels", "class", "target", "digit", "y"}
 _INDEX_NAMES = {"", "id", "index", "unnamed: 0", "imageid"}
 _BLOCK = 2**20  # values parsed at a time
+_LINE = 2**23  # characters read at a time
 Row = tuple[int, str]  # a line's number and text
 
 
@@ -56,7 +57,6 @@ class Table:
     def __init__(self, source: Source) -> None:
         self.source, self.start, self.header = source, 0, ""
         sample = "".join(line for _, line in islice(self._lines(), 50))
-        check_size(len(sample), source)
         marks = (mark for mark in ";\t|" if 2 * sample.count(mark) > sample.count(","))
         self.delimiter = next(marks, ",")
         top = [(*row, self._cells(row[1])) for row in islice(self.rows(), 50)]
@@ -75,7 +75,13 @@ class Table:
     def _lines(self) -> Iterator[Row]:
         encoding = _encoding(self.source.head())
         with self.source.opened() as file, io.TextIOWrapper(file, encoding, "replace") as text:
-            yield from enumerate(iter(partial(text.readline, 2**23), ""), start=1)
+            for number, line in enumerate(iter(partial(text.readline, _LINE), ""), start=1):
+                if len(line) == _LINE:
+                    raise DataError(
+                        f"{self.source}, line {number}, is above the limit of {_LINE:,} "
+                        "characters. Give each image a line, or save large ones as .npz."
+                    )
+                yield number, line
 
     def _cells(self, line: str) -> list[str]:
         try:
@@ -83,27 +89,13 @@ class Table:
         except csv.Error:  # several rows, or a cell of over 128 KiB, which is no pixel
             return [line]
 
-    def _records(self) -> Iterator[Row]:
-        """Lines, joined where a quoted cell has a line break. A stray quote swallows no row."""
-        for number, text in (lines := self._lines()):
-            parts = [text]
-            while text.count('"') % 2 and len(parts) < 200 and (more := next(lines, None)):
-                parts.append(more[1])
-                text += more[1]
-            if len(parts) > 1 and len(self._cells(text)) > 1:
-                *_, second, most = sorted(len(re.findall(r"\d[\d.]*", part)) for part in parts)
-                if 3 * second < most:  # only one of the lines has the pixels
-                    parts = [text.replace("\n", " ")]
-            yield from enumerate(parts, start=number)
-
     def rows(self) -> Iterator[Row]:
-        """Without titles, comments, blank rows, empty last columns, or repeats of the header."""
+        """Without titles, blank rows, empty last columns, or repeats of the header."""
         padding = f"{self.delimiter} \xa0\n\x1a"
-        for number, line in self._records():
+        for number, line in self._lines():
             line = line.rstrip(padding).lstrip("\ufeff")
-            comment = line.startswith("#") and self.delimiter not in line
             if number >= self.start and line.strip(f'{padding}"') and line != self.header:
-                yield from [] if comment else [(number, line)]
+                yield number, line
 
     def numbers(self, rows: list[Row], columns: list[int]) -> np.ndarray:
         """The values in `columns`. The others may hold anything."""
@@ -125,11 +117,11 @@ class Table:
         if not max(columns) < len(cells) <= self.width:
             raise DataError(
                 f"{self.source}, line {number}, has {len(cells)} values where {self.width} are "
-                "expected. If the file is truncated, download it again; otherwise correct or "
-                "remove the line."
+                "expected. If the file is truncated, download it again. Otherwise correct the "
+                "line: each image takes one, with no line break in a cell."
             )
         cells = [cells[at] for at in columns]
-        if all(cells) and "".join(cells).isdecimal():
+        if all(cells) and "".join(cells).isdecimal():  # the usual case, and much quicker
             return np.array(cells, np.float32)
         for cell in cells:
             if not _is_number(cell):
@@ -148,19 +140,19 @@ def _columns(table: Table) -> tuple[list[int], list[int]]:
     [(usual, count)] = Counter(patterns.values()).most_common(1) or [("", 0)]
     pixels = [at for at in names if patterns[at] == usual]
     if image_shape(count) and 2 * count > len(names):  # as in pixel0, pixel1… or 1x1, 1x2…
-        labels = labels or [at for at in names if patterns[at] != usual]
         if all(re.fullmatch(r"(pixel|px|p)?[ _]?\d+", names[at]) for at in pixels):
             pixels.sort(key=lambda at: int(re.sub(r"\D", "", names[at])))
     else:
         pixels = [at for at in names if at not in labels]
-    square = image_shape(len(pixels)) or image_shape(len(pixels) - (not labels))
+    has_unnamed_label = not labels and not image_shape(len(pixels))
+    count = len(pixels) - 1 if has_unnamed_label else len(pixels)
     if len(labels) > 1:
         raise NotImagesError(
             f"{table.source} has several label columns. Keep one, and name it 'label'."
         )
-    if len(pixels) < 4 or not square:
+    if count < 4 or not image_shape(count):
         raise NotImagesError(
-            f"{table.source} has {max(0, len(pixels) - (not labels))} columns beside its label, "
+            f"{table.source} has {max(0, count)} columns beside its label, "
             "which do not make a square image (28×28 has 784). Remove any extra columns."
         )
     return labels, pixels

@@ -1,130 +1,95 @@
 """A folder per class. As in torchvision's ImageFolder, the first folder under a split names it."""
 
+import posixpath
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 import numpy as np
 
 from paperlib.data.arrays import NotImagesError, Piece, SeveralSetsError
 from paperlib.data.files import Source
-from paperlib.data.names import SPLIT_WORDS, split_of
+from paperlib.data.names import split_of
 from paperlib.data.readers.pictures import decode
 from paperlib.errors import DataError
 
-
-@dataclass
-class _Folder:
-    path: PurePosixPath
-    pictures: list[Source] = field(default_factory=list)  # at any depth
-    children: dict[str, "_Folder"] = field(default_factory=dict)
+_LAYOUT = "Use one folder per class, as in train/cat/1.png and train/dog/2.png."
+Splits = dict[str, list[tuple[Source, str]]]  # a split's folder -> its pictures and their classes
 
 
 def _without_copies(pictures: list[Source]) -> list[Source]:
-    """Without an archive, if most of its pictures are also unpacked or in an earlier archive."""
-    by_archive, by_name = defaultdict(list), defaultdict[tuple[str, ...], list[Source]](list)
+    """Without any archive whose pictures are all unpacked too, or in an earlier archive."""
+    by_archive = defaultdict(list)
     for picture in pictures:
         by_archive[picture.archive].append(picture)
-    for archive in sorted(by_archive):  # loose files first
-        members = by_archive[archive]
-        twins = sum(
-            any(picture.read() == other.read() for other in by_name[picture.path.parts[-2:]])
-            for picture in members
-        )
-        if 2 * twins <= len(members):
-            for picture in members:
-                by_name[picture.path.parts[-2:]].append(picture)
-        elif twins < len(by_archive.pop(archive)):
-            warnings.warn(f"{archive} is left out: its unpacked copy was changed.", stacklevel=2)
-    return [picture for picture in pictures if picture.archive in by_archive]
+    by_name = defaultdict[tuple[str, ...], list[Source]](list)
+    kept = dict[PurePosixPath, Source]()
+
+    def has_twin(picture: Source) -> bool:
+        return any(picture.read() == other.read() for other in by_name[picture.path.parts[-2:]])
+
+    for _, members in sorted(by_archive.items()):  # loose files first
+        if all(map(has_twin, members)):
+            continue
+        for picture in members:
+            if other := kept.get(picture.path):
+                raise DataError(f"{other} and {picture} are of two versions of one set. Keep one.")
+            kept[picture.path] = picture
+            by_name[picture.path.parts[-2:]].append(picture)
+    return list(kept.values())
 
 
-def _tree(pictures: list[Source]) -> _Folder:
-    root, seen = _Folder(PurePosixPath()), dict[PurePosixPath, Source]()
+def _in_splits(pictures: list[Source]) -> Splits:
+    """A picture belongs to the innermost folder that names a split and has folders in it."""
+    splits = defaultdict(list)
     for picture in pictures:
-        if (other := seen.setdefault(picture.path, picture)) is not picture:
-            raise DataError(f"{other} and {picture} are two versions of a data set. Keep one.")
-        (folder := root).pictures.append(picture)
-        for name in picture.path.parts[:-1]:
-            folder = folder.children.setdefault(name, _Folder(folder.path / name))
-            folder.pictures.append(picture)
-    return root
+        parts = picture.path.parts
+        if depths := [depth for depth, name in enumerate(parts[:-2], start=1) if split_of(name)]:
+            splits["/".join(parts[: depths[-1]])].append((picture, parts[depths[-1]]))
+    return splits
 
 
-def _split_folders(parent: _Folder) -> list[_Folder]:
-    """One that is called "train" or "test_tube" and holds only pictures may be a class instead."""
-    named = {name: child for name, child in parent.children.items() if split_of(name)}
-    sure = {name for name in named if name.lower() in SPLIT_WORDS or named == parent.children}
-    if len(set(map(split_of, sure))) < 2:
-        sure = {name for name, child in named.items() if child.children or name.lower() == "test"}
-    found = []
-    for name, child in parent.children.items():
-        inner = _split_folders(child)
-        plain = [one.path.name for one in inner if one.children or one.path.name in SPLIT_WORDS]
-        only_wraps = len(set(map(split_of, plain))) > 1
-        found += [child] if name in sure and not only_wraps else inner
-    return found
-
-
-def _classes(folder: _Folder, known: set[str]) -> dict[str, _Folder]:
-    """The class folders, below any that only wrap them. Empty if the pictures have no labels."""
-    while len(folder.children) == 1 and not known & set(folder.children):
-        [folder] = folder.children.values()
-    for child in folder.children.values():
-        if len(set(child.children) & set(folder.children)) > 1:
-            raise DataError(f"{child.path}/ repeats the class folders beside it. Move it away.")
-    return folder.children
-
-
-def _unsplit(root: _Folder) -> _Folder:
-    """The folder that holds the classes, where no split's name marks it."""
-    nested = [child for child in root.children.values() if len(child.children) > 1]
-    if len(nested) > 1:
-        raise SeveralSetsError(
-            f"Can't tell whether {nested[0].path}/ and {nested[1].path}/ are classes or data sets. "
-            "If classes, move them into a folder called train; if data sets, name one of them."
-        )
-    # Too few to be a class: a preview, or a README's figures.
-    large = [child for child in root.children.values() if len(child.pictures) >= 5]
-    wrapped = len(large) == 1 and large[0].children and (nested or len(root.children) == 1)
-    if nested and not wrapped and _classes(root, set()):  # which refuses a copy of the classes
-        message = f"{nested[0].path}/ is read as one class. If it is another data set, move it."
-        warnings.warn(message, stacklevel=2)
-    return _unsplit(large[0]) if wrapped else root
+def _unsplit(pictures: list[Source]) -> Splits:
+    """With no split's name to mark them, the classes are the first folders that differ."""
+    top = posixpath.commonpath([picture.path.parent for picture in pictures])
+    rows = []
+    inner = dict[str, list[str]]()  # the folder inside each class, if there is one
+    for picture in pictures:
+        if not (below := picture.path.parent.relative_to(top).parts):
+            continue
+        name, *deeper = below
+        if split_of(name):
+            raise NotImagesError(f"{picture} is in {name}/, which has no class folders. {_LAYOUT}")
+        if deeper and inner.setdefault(name, deeper[:1]) != deeper[:1]:
+            raise SeveralSetsError(
+                f"Can't tell whether {name}/, which holds {picture}, is a class or a data set. If "
+                "a class, move the class folders into one called train. If a data set, name it."
+            )
+        rows.append((picture, name))
+    return {"": rows}
 
 
 def read_class_folders(pictures: list[Source], side: int | None) -> list[Piece]:
-    root = _tree(_without_copies(pictures))
-    splits = _split_folders(root)
-    training = [split for split in splits if split_of(split.path.name) == "train"]
-    placed = {picture for split in splits for picture in split.pictures}
-    if not training and (rest := [picture for picture in root.pictures if picture not in placed]):
-        splits += (training := [_unsplit(_tree(rest))])
-    known = {name for split in training for name in _classes(split, set())}
-    if not known and (training or not any(_classes(split, known) for split in splits)):
-        raise NotImagesError(
-            f"{(training or splits)[0].pictures[0]} is not in one of two or more class folders. "
-            "Use one folder per class, as in train/cat/1.png and train/dog/2.png."
-        )
-    rows, names, spans = list[Source](), list[str](), {}
-    for split in splits:
-        start = len(rows)
-        for name, folder in _classes(split, known).items():
-            rows += folder.pictures
-            names += [name] * len(folder.pictures)
-        if len(rows) > start:
-            spans[str(split.path)] = slice(start, len(rows))
-    if len(rows) + 4 < len(root.pictures):  # a few are only previews
-        left = sorted(set(root.pictures) - set(rows), key=str)
+    """A piece for each split's folder, with its pictures stretched to `side` if that is set."""
+    pictures = _without_copies(pictures)
+    splits = _in_splits(pictures) or _unsplit(pictures)
+    sources = [source for rows in splits.values() for source, _ in rows]
+    names = [name for rows in splits.values() for _, name in rows]
+    if len(set(names)) < 2:
+        raise NotImagesError(f"{pictures[0]} is not in one of two or more class folders. {_LAYOUT}")
+    if left := set(pictures) - set(sources):
         warnings.warn(
-            f"{len(left):,} pictures, such as {left[0]}, are left out: they are in no class folder "
-            "of a split.",
+            f"{len(left):,} picture(s), such as {min(map(str, left))}, are left out: they are in "
+            "no class folder of a split.",
             stacklevel=2,
         )
-    images, depths = decode(((str(row), bytes(row.read())) for row in rows), len(rows), side)
+    images, depths = decode(((str(one), one.read()) for one in sources), len(sources), side)
     labels = np.array(names).astype(np.int64 if all(map(str.isdecimal, names)) else str)
-    return [
-        Piece(f"the folder of {rows[span.start]}", path, images[span], labels[span], depths[span])
-        for path, span in spans.items()
-    ]
+    pieces = []
+    start = 0
+    for folder, rows in splits.items():
+        span = slice(start, start + len(rows))
+        origin = f"the folder of {sources[start]}"
+        pieces.append(Piece(origin, folder, images[span], labels[span], depths[span]))
+        start = span.stop
+    return pieces

@@ -1,9 +1,11 @@
 """IDX files, the format of MNIST and its relatives."""
 
+import math
+
 import numpy as np
 
 from paperlib.data.arrays import Piece, as_labels, image_piece
-from paperlib.data.files import Source
+from paperlib.data.files import Source, check_size
 from paperlib.errors import DataError
 
 _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -14,15 +16,21 @@ def is_idx(head: bytes) -> bool:
 
 
 def read_idx(source: Source) -> list[Piece]:
-    content = source.read()
-    code, dimensions = content[2:4]
-    try:
-        shape = np.frombuffer(content, ">u4", count=dimensions, offset=4)
-        array = np.frombuffer(content, _TYPES[code], offset=4 + 4 * dimensions).reshape(shape)
-    except ValueError as error:
-        raise DataError(
-            f"{source} is truncated, or longer than its header says. Download it again."
-        ) from error
+    """The file's images or its labels. Its header gives their size before any is read."""
+    fault = DataError(f"{source} is truncated, or longer than its header says. Download it again.")
+    with source.opened() as file:
+        code, dimensions = file.read(4)[2:]
+        if len(header := file.read(4 * dimensions)) < 4 * dimensions:
+            raise fault
+        shape = np.frombuffer(header, ">u4").tolist()
+        size = math.prod(shape) * np.dtype(_TYPES[code]).itemsize
+        check_size(size, source)
+        content = bytearray()
+        while len(content) <= size and (chunk := file.read(2**20)):
+            content += chunk
+    if len(content) != size:
+        raise fault
+    array = np.frombuffer(content, _TYPES[code]).reshape(shape)
     if array.shape[1:] == (8,) and code == 12:  # QMNIST: the class, then notes on the writer
         array = array[:, 0]
     if array.ndim == 1 or (array.ndim == 2 and "label" in source.path.name):

@@ -67,7 +67,7 @@ def _pairs(loaded: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
 
 
 def read_pickle(source: Source) -> list[Piece]:
-    content = bytes(source.read())
+    content = source.read()
     try:
         for opcode, argument, _ in pickletools.genops(content):  # fails on lengths that are false
             if opcode.name.endswith("PUT") and int(argument or 0) > len(content):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image, ImageOps, ImageStat
 
-from paperlib.data.arrays import checked_pixels, stretched, to_8_bits
+from paperlib.data.arrays import stretched, to_8_bits
 from paperlib.data.files import check_size
 from paperlib.errors import DataError
 
@@ -35,19 +35,6 @@ def _low_bytes(content: bytes) -> np.ndarray:
     return np.asarray(ImageOps.exif_transpose(picture))
 
 
-def _shallow(values: np.ndarray, origin: str) -> tuple[np.ndarray, int]:
-    """Like `to_8_bits`, for any numbers. A fraction counts as one bit."""
-    low, high = values.min(), values.max()
-    if values.dtype.kind == "f" and low >= 0 and high <= 1:
-        return checked_pixels(values, origin)[0], int(high > 0)
-    if not (low >= 0 and high < 2**16) or (high < 16 and (values % 1).any()):
-        raise DataError(
-            f"{origin} has pixels from {low:g} to {high:g}. Use whole numbers from 0 to 65,535, or "
-            "fractions from 0 to 1."
-        )
-    return to_8_bits(values.astype(np.uint16))
-
-
 def _opaque(picture: Image.Image) -> Image.Image:
     """On black or white: whichever the file hides under its transparency, if the ink shows."""
     picture = picture.convert("RGBA")
@@ -71,8 +58,14 @@ def _pixels(content: bytes, origin: str, side: int | None) -> tuple[np.ndarray, 
     ImageOps.exif_transpose(picture, in_place=True)
     if deep_colour or picture.mode[0] in "IF":  # convert() would clip these
         values = np.asarray(picture)
-        values = values.astype(np.uint16) << 8 | _low_bytes(content) if deep_colour else values
-        values, depth = _shallow(values, origin)
+        if deep_colour:
+            values = values.astype(np.uint16) << 8 | _low_bytes(content)
+        if not np.array_equal(values, whole := values.astype(np.uint16)):
+            raise DataError(
+                f"{origin} has pixels from {values.min():g} to {values.max():g}, and no clear "
+                "scale. Use whole numbers from 0 to 65,535."
+            )
+        values, depth = to_8_bits(whole)
         picture = Image.fromarray(values)
     picture = _opaque(picture) if picture.has_transparency_data else picture
     pixels = np.asarray(stretched(picture.convert("RGB"), side))
