@@ -1,11 +1,14 @@
 """Cases worked out on paper, then scikit-learn and a transcription of VOC's matching rule."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn import metrics
 
+from paperlib.errors import DataError
 from paperlib.voc import metrics as voc_metrics
-from paperlib.voc.data import Example
+from paperlib.voc.example import Example
 
 A, B, C, NOWHERE = [0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10], [70, 70, 80, 80]
 
@@ -48,6 +51,35 @@ def test_segmentation_ignores_label_255():
     truth, predicted = np.array([0, 0, 1, 1, 255, 255]), np.array([0, 1, 1, 1, 0, 7])
     counts = voc_metrics.confusion(predicted, truth)
     assert voc_metrics.mean_iou(counts) == pytest.approx(100 * (1 / 2 + 2 / 3) / 2)
+
+
+@pytest.mark.parametrize("kind", [list, np.array, np.float32, np.bool_])
+def test_hits_are_zeros_and_ones_of_any_type(kind):
+    assert voc_metrics.average_precision(kind([0, 1, 0, 1]), 4) == pytest.approx(1 / 4)
+
+
+def test_difficult_marks_may_be_numbers():
+    truth = replace(image([A, C]), difficult=np.array([0, 1]))
+    assert voc_metrics.detection_map([ranked(A)], [truth]) == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    ("metric", "arguments", "message"),
+    [
+        ("average_precision", ([0.9, 0.1], 1), "hits holds 0.9"),
+        ("average_precision", ([1, 1], 1), "count every hit"),
+        ("average_precision", ([0, 0], 0), "1 or more"),
+        ("classification_map", ([[np.nan], [1]], [[1], [0]]), "NaN"),
+        ("classification_map", ([[1], [0]], [[0.9], [0.1]]), "present holds 0.9"),
+        ("classification_map", ([[2], [1]], [[0], [1], [1]]), "Both must be"),
+        ("detection_map", ([ranked(A) | {"scores": np.array([np.nan])}], [image([A])]), "NaN"),
+        ("confusion", ([0, 21], [0, 1]), "predicted holds 21"),
+        ("confusion", ([0, 1], [0, 38]), "truth holds 38"),
+    ],
+)
+def test_what_has_no_score_is_refused(metric, arguments, message):
+    with pytest.raises(DataError, match=message):
+        getattr(voc_metrics, metric)(*arguments)
 
 
 def interpolated_curve(hits, scores, positives):

@@ -1,5 +1,6 @@
 """Each VOC pipeline fits a few images: real ones if the data folder has VOC 2012."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -61,6 +62,39 @@ def test_weights_are_refused_at_another_width_before_they_are_read(page, tmp_pat
     page, given = experiment_of(page), {"profile": "smoke", "weights": "absent.pth"}
     with pytest.raises(SettingsError, match="Set width to 1"):
         run(page.experiment(plan_for(page.PROFILES, given), list), output=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"augment": torch.fliplr},
+        {"augment": "rotate"},
+        {"loss": torch.dist},
+        {"metric": torch.dist},
+        {"standardize": True},
+    ],
+)
+def test_a_recipe_that_the_task_would_not_follow_is_refused(change):
+    trial = replace(FAMILIES["fcn"], recipe=replace(FAMILIES["fcn"].recipe, **change))
+    with pytest.raises(SettingsError, match=next(iter(change))):
+        make_trainer(job_of(trial), torch.device("cpu"))
+
+
+def test_an_untested_trial_never_sees_the_test_list(tmp_path):
+    data = Data("voc2012", 2, lists=("Main/train", "Main/val"), tested=False, stand_in=True)
+    trial = replace(FAMILIES["vgg_classifier"], data=data)
+    [record] = run([trial], workers=None, output=tmp_path).record
+    assert record["images"] == {"train": 2} and "test_score" not in record["history"]
+    with pytest.raises(SettingsError, match="leave out validation"):
+        run([replace(trial, data=replace(data, validation=2))], workers=None, output=tmp_path)
+
+
+@pytest.mark.parametrize("network", ["vgg_classifier", "fcn"])
+def test_a_network_that_gives_nan_has_no_score(network):
+    trainer = make_trainer(job_of(FAMILIES[network]), torch.device("cpu"))
+    with torch.no_grad():
+        list(trainer.model.parameters())[-1].fill_(math.nan)
+        assert math.isnan(trainer.task.evaluate(trainer.model.eval(), "test").score)
 
 
 def in_bfloat16(network, **changes):

@@ -16,7 +16,8 @@ from PIL import Image
 from paperlib.data.dataset import Dataset, Labelled
 from paperlib.data.load import published_name
 from paperlib.data.published import PUBLISHED
-from paperlib.voc.data import CLASSES, load_voc
+from paperlib.voc.data import load_voc
+from paperlib.voc.example import CLASSES
 
 
 def _patterns(name: str, count: int) -> Labelled:

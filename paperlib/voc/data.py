@@ -5,19 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
-
-import numpy as np
 
 from paperlib.data.files import check_size
 from paperlib.data.selection import Data
-from paperlib.errors import DataError, DataMissingError
+from paperlib.errors import DataError, DataMissingError, SettingsError
+from paperlib.voc.example import CLASSES, Example, read_example
 
-CLASSES = (
-    "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
-    "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train",
-    "tvmonitor",
-)  # fmt: skip
 # The lists that the SB paper uses, and their official lengths.
 OFFICIAL_LISTS = {
     "voc2007": {"Main/trainval": 5011, "Main/test": 4952},
@@ -30,17 +23,6 @@ _ARCHIVES = {
     "voc2011": ["VOCtrainval_25-May-2011.tar"],
     "voc2012": ["VOCtrainval_11-May-2012.tar"],
 }
-
-
-@dataclass(frozen=True)
-class Example:
-    """One image, still encoded, with its objects."""
-
-    jpeg: bytes
-    boxes: np.ndarray  # (objects, 4): left, top, right, bottom, as edges counted from 0
-    labels: np.ndarray  # (objects,): indices into CLASSES
-    difficult: np.ndarray  # (objects,)
-    mask_png: bytes | None = None  # 0 is background, 1 to 20 the classes, 255 unlabelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,39 +65,25 @@ class VOC:
         try:
             pictures = [self.root / "JPEGImages" / f"{name}.jpg" for name in names]
             check_size(sum(path.stat().st_size for path in pictures), self.root)
-            return [self._example(name, list_name.startswith("Segmentation")) for name in names]
+            with_mask = list_name.startswith("Segmentation")
+            return [read_example(self.root, name, with_mask) for name in names]
         except OSError as error:
             raise DataError(
                 f"{list_name} needs {error.filename}. Unpack the archive again."
             ) from error
 
-    def _example(self, name: str, with_mask: bool) -> Example:
-        annotation = self.root / "Annotations" / f"{name}.xml"
-        try:
-            objects = ElementTree.parse(annotation).findall("object")
-            edges = ("xmin", "ymin", "xmax", "ymax")
-            boxes = [
-                [float(item.findtext(f"bndbox/{edge}", "")) for edge in edges] for item in objects
-            ]
-            labels = [CLASSES.index(item.findtext("name", "").strip().lower()) for item in objects]
-        except (ElementTree.ParseError, ValueError) as error:
-            raise DataError(
-                f"{annotation} is not a VOC annotation ({error}). Replace it."
-            ) from error
-        return Example(
-            (self.root / "JPEGImages" / f"{name}.jpg").read_bytes(),
-            np.array(boxes, np.float32).reshape(-1, 4) - np.array([1, 1, 0, 0], np.float32),
-            np.array(labels, np.int64),
-            np.array([item.findtext("difficult", "0").strip() == "1" for item in objects], bool),
-            (self.root / "SegmentationClass" / f"{name}.png").read_bytes() if with_mask else None,
-        )
-
     def split(self, wanted: Data) -> dict[str, list[Example]]:
+        """The parts "train" and, unless it is kept out, "test"."""
+        if len(wanted.lists) != 2 or wanted.validation or wanted.balanced:
+            raise SettingsError(
+                'VOC is split by its lists alone, as in lists=("Main/train", "Main/val"). Give '
+                "two, and leave out validation and balanced."
+            )
         train, test = wanted.lists
-        return {
-            "train": self.examples(train, wanted.train),
-            "test": self.examples(test, wanted.test),
-        }
+        parts = {"train": self.examples(train, wanted.train)}
+        if wanted.tested:
+            parts["test"] = self.examples(test, wanted.test)
+        return parts
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:

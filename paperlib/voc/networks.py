@@ -20,7 +20,7 @@ from paperlib.data.download import fetch
 from paperlib.errors import DataError
 from paperlib.sb.convert import add_branches
 from paperlib.sb.networks import regularizers
-from paperlib.voc.data import CLASSES
+from paperlib.voc.example import CLASSES
 
 Weights = dict[str, Tensor]
 _FILE_CHECKSUM = "sha256:397923af8e79cdbb6a7127f12361acd7a2f83e06b05044ddf496e83de57a5bf0"

@@ -1,6 +1,7 @@
 """PASCAL VOC's three tasks. `side` sets the size that images are scaled to."""
 
 import io
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,11 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.transforms import v2
 
+from paperlib.errors import DataError, SettingsError, check_choice
 from paperlib.training.recipe import Recipe
 from paperlib.training.task import Evaluation, Task
 from paperlib.voc import metrics
-from paperlib.voc.data import CLASSES, Example
-from paperlib.voc.metrics import UNLABELLED
+from paperlib.voc.example import CLASSES, UNLABELLED, Example
 
 _STANDARDIZE = v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])  # ImageNet's
 
@@ -27,8 +28,15 @@ class VOCTask(Task):
         self, parts: dict[str, list[Example]], side: int, recipe: Recipe, device: torch.device
     ) -> None:
         super().__init__(recipe, {name: len(part) for name, part in parts.items()}, device)
-        self.parts, self.side = parts, side
-        self.steps = () if callable(recipe.augment) else recipe.augment
+        if callable(recipe.augment) or recipe.loss or recipe.metric or recipe.standardize:
+            raise SettingsError(
+                "A VOC task has its own loss, metric and standardizing, and augments only by "
+                '"crop" and "mirror". Leave loss, metric, standardize and an augment function out '
+                "of its recipe."
+            )
+        self.steps = [check_choice("augment", step, ("crop", "mirror")) for step in recipe.augment]
+        self.parts = parts
+        self.side = side
 
     def _picture(self, example: Example) -> Tensor:
         pixels = np.array(Image.open(io.BytesIO(example.jpeg)).convert("RGB"))
@@ -79,6 +87,8 @@ class MultiLabel(VOCTask):
 
     def evaluate(self, model: nn.Module, part: str) -> Evaluation:
         scores = torch.cat([model(images) for images in self.batches(part)]).cpu().numpy()
+        if np.isnan(scores).any():  # it diverged
+            return Evaluation(math.nan)
         present = np.stack([_present(example) for example in self.parts[part]])
         return Evaluation(metrics.classification_map(scores, present))
 
@@ -119,7 +129,9 @@ class Segmentation(VOCTask):
         return _STANDARDIZE(v2.functional.resize(picture, [self.side]) if self.side else picture)
 
     def _mask(self, example: Example) -> np.ndarray:
-        return np.array(Image.open(io.BytesIO(example.mask_png or b"")))
+        if example.mask_png is None:
+            raise DataError('Only lists such as "Segmentation/train" have masks. Use those.')
+        return np.array(Image.open(io.BytesIO(example.mask_png)))
 
     def examples(self, indices: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         images, masks = [], []
@@ -143,6 +155,8 @@ class Segmentation(VOCTask):
         for example, images in zip(self.parts[part], self.batches(part), strict=True):
             truth = self._mask(example)
             scores = F.interpolate(model(images), truth.shape, mode="bilinear")[0]
+            if scores.isnan().any():  # it diverged
+                return Evaluation(math.nan)
             counts.append(metrics.confusion(scores.max(0).indices.cpu().numpy(), truth))
         return Evaluation(metrics.mean_iou(np.sum(counts, axis=0)))
 
