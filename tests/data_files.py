@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import lzma
 import pickle
 import struct
 import tarfile
@@ -110,15 +109,14 @@ def paired(data, pattern):
 
 
 def qmnist(data):
-    """Eight integers describe each digit. The folder also holds xnist, which has no splits."""
+    """Eight integers describe each digit."""
     files = {name: content for name, content in idx(data, prefix="qmnist-").items() if "3" in name}
     for part, _, labels in data.parts():
         notes = np.column_stack([labels, np.full((len(labels), 7), 2100)]).astype(">i4")
         header = struct.pack(">3I", 0xC02, *notes.shape)
         files[f"qmnist-{part}-labels-idx2-int"] = header + notes.tobytes()
         files[f"qmnist-{part}-labels.tsv"] = b"7\t4\t2578\t69\t37\t279260\t0\t0\n"
-    whole = lzma.compress(files["qmnist-train-images-idx3-ubyte"])
-    return gzipped(files) | {"xnist-images-idx3-ubyte.xz": whole}
+    return gzipped(files)
 
 
 def emnist(data, form):

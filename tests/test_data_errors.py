@@ -73,6 +73,7 @@ CASES = {
     "torch": (files.zipped({"a/data.pkl": b"\x80\2}."}, "a.pt"), r"format of its \.pt files"),
     "other pickle": ({"a.pkl": pickle.dumps({"a": 1})}, "pickle that paperlib does not read"),
     "unnamed arrays": (files.arrays("a.npz", *DATA), "arr_0, arr_1.*Name them"),
+    "a table": ({"iris.csv": b"a,b,c,d,label\n5,3,1,0,0\n6,2,4,1,1"}, "16 or more pixels a row"),
     "nothing": ({"notes.md": b"hello"}, "Found no images"),
 }
 

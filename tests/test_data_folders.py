@@ -1,5 +1,6 @@
 """Which files of a folder are the data set, and which folders its splits and classes."""
 
+import lzma
 import pickle
 import re
 from pathlib import PurePath
@@ -186,6 +187,14 @@ def test_two_data_sets_are_never_merged_and_a_name_picks_one(form, first, second
     with pytest.raises(DataError, match="different data sets"):
         load_dataset(tmp_path)
     assert_holds(load_dataset(second[:-1], tmp_path), OTHER)
+
+
+def test_a_name_picks_qmnist_from_beside_the_collection_that_it_was_drawn_from(tmp_path):
+    whole = lzma.compress(files.idx(OTHER)["train-images-idx3-ubyte"])
+    write(tmp_path, files.qmnist(DATA) | {"xnist-images-idx3-ubyte.xz": whole})
+    with pytest.raises(DataError, match=r"xnist.* no split"):
+        load_dataset(tmp_path)
+    assert_holds(load_dataset("qmnist", tmp_path), DATA)
 
 
 @pytest.mark.parametrize(

@@ -30,20 +30,22 @@ class Piece:
     depths: np.ndarray | None = None  # (N,): the bits that each image had, or 0; see `to_8_bits`
 
     def __post_init__(self) -> None:
-        if self.images is not None and self.labels is not None and len(self) != len(self.labels):
+        if self.images is None or self.labels is None:
+            return
+        if len(self.images) != len(self.labels):
             raise DataError(
-                f"{self.origin}: there are {len(self):,} images but {len(self.labels):,} labels. "
-                "Check that they belong together."
+                f"{self.origin}: there are {len(self.images):,} images but {len(self.labels):,} "
+                "labels. Check that they belong together."
             )
-
-    def __len__(self) -> int:
-        return next(len(array) for array in (self.images, self.labels) if array is not None)
 
 
 def image_shape(values: int) -> tuple[int, int, int] | None:
     """The square image, grey or colour, that a flat row of so many values stands for."""
-    shapes = [(channels, *[math.isqrt(values // channels)] * 2) for channels in (1, 3)]
-    return next(((c, h, w) for c, h, w in shapes if values and c * h * w == values), None)
+    for channels in (1, 3):
+        side = math.isqrt(values // channels)
+        if side and channels * side**2 == values:
+            return channels, side, side
+    return None
 
 
 def _unflattened(rows: np.ndarray, shape: tuple[int, int, int], origin: object) -> np.ndarray:

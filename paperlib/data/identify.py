@@ -42,7 +42,7 @@ def _format(source: Source) -> str | None:
     if (suffix == ".txt" or suffix not in _DOCUMENTS) and csv_table.is_csv(
         head, source.path.suffixes
     ):
-        return "narrow csv" if 0 < csv_table.Table(source).width < 16 else "csv"
+        return None if 0 < csv_table.Table(source).width < 16 else "csv"  # too narrow for images
     if re.search(r"\.(npz|npy|parquet)$|ubyte", source.path.name) or (suffix == ".gz" and not head):
         raise DataError(f"{source} is empty, damaged or not what its name says. Download it again.")
     return None
@@ -50,21 +50,22 @@ def _format(source: Source) -> str | None:
 
 def _each(reader: Callable[[Source], list[Piece]], sources: list[Source]) -> Iterator[Piece]:
     """Files of other things are passed over, unless a split would then lack a part."""
-    others, found = [], False
+    faults = {}
     for source in sources:
         try:
-            pieces, found = reader(source), True
+            pieces = reader(source)
         except NotImagesError as error:
-            others.append((not split_of(source.path.name), error))
+            faults[source] = error
             continue
         for piece in pieces:
             if piece.images is not None and re.match(_EMNIST, source.path.name):  # it is transposed
                 piece = replace(piece, images=np.ascontiguousarray(piece.images.swapaxes(2, 3)))
             yield piece
-    if others:
-        harmless, first = min(others, key=lambda other: other[0])
-        if not (found and harmless):
-            raise DataError(str(first)) if found else first
+    in_splits = [source for source in faults if split_of(source.path.name)]
+    if len(faults) == len(sources):
+        raise faults[(in_splits or sources)[0]]
+    if in_splits:
+        raise DataError(str(faults[in_splits[0]]))
 
 
 def _distinct(pieces: Iterable[Piece], place: object, side: int | None) -> list[Piece]:
@@ -90,18 +91,14 @@ def _only_set(sources: list[Source], place: object, side: int | None) -> list[Pi
         "csv": partial(_each, csv_table.read_csv),
         "picture": partial(folders.read_class_folders, side=side),
         "npy": partial(_each, npz.read_npy),
-        "narrow csv": partial(_each, csv_table.read_csv),
     }
     by_format = defaultdict(list)
     for source in sources:
         by_format[_format(source)].append(source)
-    if any(source.path.name.startswith("qmnist-") for source in by_format["idx"]):
-        # It is published beside xnist, the whole collection that it was drawn from.
-        by_format["idx"] = [s for s in by_format["idx"] if not s.path.name.startswith("xnist-")]
     found = list[Piece]()
     faults = []
     for kind, reader in readers.items():
-        if not by_format[kind] or (found and kind == "narrow csv"):  # which is then metadata
+        if not by_format[kind]:
             continue
         try:
             splits = into_splits(_distinct(reader(by_format[kind]), place, side))
@@ -114,14 +111,14 @@ def _only_set(sources: list[Source], place: object, side: int | None) -> list[Pi
     if found:
         return found
     faults.append(
-        f"Found no images in {place}. Use IDX files, .npz, .npy, CSV, parquet, CIFAR batches, a "
-        "VOCdevkit folder or a folder per class, loose or in one tar or zip archive."
+        f"Found no images in {place}. Use IDX files, .npz, .npy, CSV with 16 or more pixels a row, "
+        "parquet, CIFAR batches, a VOCdevkit folder or a folder per class, loose or in one tar or "
+        "zip archive."
     )
-    message = faults[0]
     suffixes = {"".join(s.path.suffixes[-2:]) or s.path.name for s in by_format[None]}
-    if unread := sorted(suffixes.difference(_DOCUMENTS)):
-        message += f" paperlib does not read the format of its {', '.join(unread[:5])} files."
-    raise DataError(message)
+    if unread := sorted(suffixes - {*_DOCUMENTS, ".csv"}):
+        faults[0] += f" paperlib does not read the format of its {', '.join(unread[:5])} files."
+    raise DataError(faults[0])
 
 
 def read_splits(sources: list[Source], place: object, name: str, side: int | None) -> list[Piece]:

@@ -50,11 +50,10 @@ def is_new(piece: Piece, earlier: list[Piece]) -> bool:
 def _level(pieces: list[Piece]) -> None:
     """Each deep image was scaled by its own depth. Put them all on the scale of the deepest."""
     deep = [(p.images, p.depths) for p in pieces if p.images is not None and p.depths is not None]
-    used = {int(depth) for _, depths in deep for depth in np.unique(depths)} - {0}
-    if len(used) > 1:
-        for images, depths in deep:
-            for at in np.flatnonzero(depths):
-                images[at] >>= max(used) - int(depths[at])
+    deepest = max((int(depths.max()) for _, depths in deep), default=0)
+    for images, depths in deep:
+        for at in np.flatnonzero(depths):
+            images[at] >>= deepest - int(depths[at])
 
 
 def _check_paired(pieces: list[Piece]) -> None:
@@ -92,8 +91,9 @@ def into_splits(pieces: list[Piece]) -> list[Piece]:
     if list(groups) == [None]:
         return [_joined(pieces)]
     if None in groups:
-        raise DataError(
-            f"{groups[None][0].origin} belongs to no split. Put 'train' or 'test' in its name."
+        raise SeveralSetsError(
+            f"{groups[None][0].origin} belongs to no split. Put 'train' or 'test' in its name, or "
+            "pick the other files by how their names start: load_dataset(name, folder)."
         )
     if "train" not in groups:
         raise DataError(

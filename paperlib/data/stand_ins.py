@@ -17,7 +17,7 @@ from paperlib.data.dataset import Dataset, Labelled
 from paperlib.data.load import published_name
 from paperlib.data.published import PUBLISHED
 from paperlib.voc.data import load_voc
-from paperlib.voc.example import CLASSES
+from paperlib.voc.example import CLASSES, UNLABELLED
 
 
 def _patterns(name: str, count: int) -> Labelled:
@@ -37,17 +37,21 @@ def _devkit() -> tempfile.TemporaryDirectory[str]:
     for part in ("JPEGImages", "Annotations", "SegmentationClass"):
         (root / part).mkdir()
     for index, name in enumerate(names):
-        label, left, top, side = index % 3, 8 + 4 * index, 40 - 3 * index, 72
-        image, mask = np.full((128, 160, 3), 128, np.uint8), np.zeros((128, 160), np.uint8)
-        image[top : top + side, left : left + side] = 255 * np.eye(3)[label]
-        mask[top - 1 : top + side + 1, left - 1 : left + side + 1] = 255
-        mask[top : top + side, left : left + side] = label + 1
-        Image.fromarray(image).save(root / "JPEGImages" / f"{name}.jpg")
-        Image.fromarray(mask).save(root / "SegmentationClass" / f"{name}.png")
+        label = index % 3
+        left, top = 8 + 4 * index, 40 - 3 * index
+        right, bottom = left + 72, top + 72
+        square = (left, top, right, bottom)
+        image = Image.new("RGB", (160, 128), "grey")
+        image.paste(("red", "lime", "blue")[label], square)
+        image.save(root / "JPEGImages" / f"{name}.jpg")
+        mask = Image.new("L", image.size)
+        mask.paste(UNLABELLED, (left - 1, top - 1, right + 1, bottom + 1))
+        mask.paste(label + 1, square)
+        mask.save(root / "SegmentationClass" / f"{name}.png")
         (root / "Annotations" / f"{name}.xml").write_text(
             f"<annotation><object><name>{CLASSES[label]}</name><difficult>0</difficult><bndbox>"
-            f"<xmin>{left + 1}</xmin><ymin>{top + 1}</ymin><xmax>{left + side}</xmax>"
-            f"<ymax>{top + side}</ymax></bndbox></object></annotation>"
+            f"<xmin>{left + 1}</xmin><ymin>{top + 1}</ymin><xmax>{right}</xmax>"
+            f"<ymax>{bottom}</ymax></bndbox></object></annotation>"
         )
     for lists in (root / "ImageSets" / "Main", root / "ImageSets" / "Segmentation"):
         lists.mkdir(parents=True)

@@ -65,8 +65,10 @@ class VOC:
         try:
             pictures = [self.root / "JPEGImages" / f"{name}.jpg" for name in names]
             check_size(sum(path.stat().st_size for path in pictures), self.root)
-            with_mask = list_name.startswith("Segmentation")
-            return [read_example(self.root, name, with_mask) for name in names]
+            return [
+                read_example(self.root, name, with_mask=list_name.startswith("Segmentation"))
+                for name in names
+            ]
         except OSError as error:
             raise DataError(
                 f"{list_name} needs {error.filename}. Unpack the archive again."

@@ -64,7 +64,7 @@ def classification_map(scores: ArrayLike, present: ArrayLike) -> float:
     for score, truth in zip(scores.T, present.T, strict=True):
         ranked = truth[_best_first(score)]
         if (hits := ranked[ranked >= 0] == 1).any():
-            precisions.append(average_precision(hits, int(hits.sum())))
+            precisions.append(average_precision(hits, hits.sum()))
     return _mean_percent(precisions)
 
 
@@ -115,4 +115,4 @@ def mean_iou(counts: np.ndarray) -> float:
     """The classes' mean intersection over union, from `confusion`'s counts or a sum of them."""
     union = counts.sum(0) + counts.sum(1) - counts.diagonal()
     occurs = counts.sum(1) > 0
-    return _mean_percent(list(counts.diagonal()[occurs] / union[occurs]))
+    return _mean_percent(counts.diagonal()[occurs] / union[occurs])

@@ -121,7 +121,7 @@ class Table:
                 "line: each image takes one, with no line break in a cell."
             )
         cells = [cells[at] for at in columns]
-        if all(cells) and "".join(cells).isdecimal():  # the usual case, and much quicker
+        if all(map(str.isdecimal, cells)):  # the usual case, and much quicker
             return np.array(cells, np.float32)
         for cell in cells:
             if not _is_number(cell):
@@ -144,16 +144,18 @@ def _columns(table: Table) -> tuple[list[int], list[int]]:
             pixels.sort(key=lambda at: int(re.sub(r"\D", "", names[at])))
     else:
         pixels = [at for at in names if at not in labels]
-    has_unnamed_label = not labels and not image_shape(len(pixels))
-    count = len(pixels) - 1 if has_unnamed_label else len(pixels)
+    count = len(pixels)
+    if not labels and not image_shape(count):  # then one of them is the label
+        count -= 1
     if len(labels) > 1:
         raise NotImagesError(
             f"{table.source} has several label columns. Keep one, and name it 'label'."
         )
-    if count < 4 or not image_shape(count):
+    if count < 16 or not image_shape(count):
         raise NotImagesError(
-            f"{table.source} has {max(0, count)} columns beside its label, "
-            "which do not make a square image (28×28 has 784). Remove any extra columns."
+            f"{table.source} has {count} columns beside its label, "
+            "which do not make a square image of 4×4 or more (28×28 has 784). Remove any extra "
+            "columns."
         )
     return labels, pixels
 
@@ -183,14 +185,15 @@ def _label_end(table: Table, columns: list[int]) -> int:
 
 
 def read_csv(source: Source) -> list[Piece]:
-    table, count = Table(source), 0
+    table = Table(source)
     if not (first := list(islice(table.rows(), 1))):
         raise NotImagesError(f"{source} has no rows of pixels. Check that it was saved whole.")
     label, columns = _columns(table)
     table.numbers(first, label + columns)  # a table of something else shows itself here
     for count, _ in enumerate(table.rows(), start=1):
         check_size(count * len(columns), source)
-    if not label and not image_shape(len(columns)):
+    guessed = not label and not image_shape(len(columns))
+    if guessed:
         label = [columns.pop(_label_end(table, columns))]
 
     pixels, labels = np.empty((count, len(columns)), np.uint8), np.empty((count, len(label)))
@@ -204,7 +207,6 @@ def read_csv(source: Source) -> list[Piece]:
         if (pixels[scaled] % 255).any():
             raise DataError(f"{source} has fractions in some rows, 0 to 255 in others. Use one.")
         pixels[scaled] //= 255
-    guessed = label and table.names[label[0]] not in _LABEL_NAMES
     training = split_of(str(source.path)) in ("train", None)  # a test set may have one of each
     if guessed and training and count > 10 and len(np.unique(labels)) == count:
         raise DataError(

@@ -3,6 +3,7 @@
 import posixpath
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -22,7 +23,7 @@ def _without_copies(pictures: list[Source]) -> list[Source]:
     by_archive = defaultdict(list)
     for picture in pictures:
         by_archive[picture.archive].append(picture)
-    by_name = defaultdict[tuple[str, ...], list[Source]](list)
+    by_name = defaultdict[object, list[Source]](list)
     kept = dict[PurePosixPath, Source]()
 
     def has_twin(picture: Source) -> bool:
@@ -53,14 +54,14 @@ def _unsplit(pictures: list[Source]) -> Splits:
     """With no split's name to mark them, the classes are the first folders that differ."""
     top = posixpath.commonpath([picture.path.parent for picture in pictures])
     rows = []
-    inner = dict[str, list[str]]()  # the folder inside each class, if there is one
+    inner = dict[str, str]()  # the folder inside each class, if there is one
     for picture in pictures:
         if not (below := picture.path.parent.relative_to(top).parts):
             continue
         name, *deeper = below
         if split_of(name):
             raise NotImagesError(f"{picture} is in {name}/, which has no class folders. {_LAYOUT}")
-        if deeper and inner.setdefault(name, deeper[:1]) != deeper[:1]:
+        if deeper and inner.setdefault(name, deeper[0]) != deeper[0]:
             raise SeveralSetsError(
                 f"Can't tell whether {name}/, which holds {picture}, is a class or a data set. If "
                 "a class, move the class folders into one called train. If a data set, name it."
@@ -69,7 +70,7 @@ def _unsplit(pictures: list[Source]) -> Splits:
     return {"": rows}
 
 
-def read_class_folders(pictures: list[Source], side: int | None) -> list[Piece]:
+def read_class_folders(pictures: list[Source], side: int | None) -> Iterator[Piece]:
     """A piece for each split's folder, with its pictures stretched to `side` if that is set."""
     pictures = _without_copies(pictures)
     splits = _in_splits(pictures) or _unsplit(pictures)
@@ -85,11 +86,9 @@ def read_class_folders(pictures: list[Source], side: int | None) -> list[Piece]:
         )
     images, depths = decode(((str(one), one.read()) for one in sources), len(sources), side)
     labels = np.array(names).astype(np.int64 if all(map(str.isdecimal, names)) else str)
-    pieces = []
     start = 0
     for folder, rows in splits.items():
         span = slice(start, start + len(rows))
         origin = f"the folder of {sources[start]}"
-        pieces.append(Piece(origin, folder, images[span], labels[span], depths[span]))
+        yield Piece(origin, folder, images[span], labels[span], depths[span])
         start = span.stop
-    return pieces

@@ -17,19 +17,18 @@ def is_idx(head: bytes) -> bool:
 
 def read_idx(source: Source) -> list[Piece]:
     """The file's images or its labels. Its header gives their size before any is read."""
-    fault = DataError(f"{source} is truncated, or longer than its header says. Download it again.")
     with source.opened() as file:
         code, dimensions = file.read(4)[2:]
-        if len(header := file.read(4 * dimensions)) < 4 * dimensions:
-            raise fault
-        shape = np.frombuffer(header, ">u4").tolist()
+        shape = [int.from_bytes(file.read(4)) for _ in range(dimensions)]
         size = math.prod(shape) * np.dtype(_TYPES[code]).itemsize
         check_size(size, source)
         content = bytearray()
         while len(content) <= size and (chunk := file.read(2**20)):
             content += chunk
-    if len(content) != size:
-        raise fault
+    if not size or len(content) != size:
+        raise DataError(
+            f"{source} is truncated, or longer than its header says. Download it again."
+        )
     array = np.frombuffer(content, _TYPES[code]).reshape(shape)
     if array.shape[1:] == (8,) and code == 12:  # QMNIST: the class, then notes on the writer
         array = array[:, 0]
