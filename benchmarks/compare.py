@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ SOURCES = {
     "a mixture": (0.05, 0.3, 0.3),
     "each model errs on its own examples": (0.01, 0.5, 0.1),
 }
+TWINS = 300  # comparisons, of 60 trials each
 
 
 def false_alarms(
@@ -36,6 +38,25 @@ def false_alarms(
         half = max(bootstrap.margin(gaps, draws[0] - draws[1]), bootstrap.unseen_share(examples))
         alarms += abs(gaps.mean()) > half
     return 100 * alarms / repeats
+
+
+def twins_are_told_apart(number: int) -> bool:
+    """Compare two copies of one network after a rate search, on data set `number`."""
+    generator = torch.Generator().manual_seed(number)
+    x = torch.randn(620, 8, generator=generator)
+    y = (x[:, :3] + 0.7 * torch.randn(620, 3, generator=generator)).argmax(1)
+
+    def network(skipped: int) -> nn.Module:
+        torch.rand(skipped)  # so that each twin, on each data set, starts from other weights
+        return nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 3))
+
+    twins = {"a": partial(network, 400 * number), "b": partial(network, 400 * number + 200)}
+    data = (x[:120], y[:120], x[120:], y[120:])
+    recipe = Recipe(epochs=6, batch=32, evaluate_every=6)
+    rates = [1e-3, 3e-3, 1e-2, 3e-2, 1e-1]
+    with tempfile.TemporaryDirectory() as folder:
+        row = compare(twins, data, recipe, 5, rates, device="cpu", output=folder).table.loc["b"]
+    return bool(row.difference_low > 0 or row.difference_high < 0)
 
 
 def digits(count: int) -> Dataset:
@@ -92,6 +113,8 @@ def main() -> None:
     for name, spreads in SOURCES.items():
         rates = (f"{false_alarms(seeds, spreads, 4000):.1f}%" for seeds in (3, 5))
         lines.append(f"| {name} | {' | '.join(rates)} |")
+    told_apart = sum(map(twins_are_told_apart, range(TWINS)))
+    lines += ["", f"After a rate search, twins are told apart in {told_apart} of {TWINS}."]
     print("\n".join(lines))
 
 

@@ -1,3 +1,4 @@
+import gc
 import signal
 from dataclasses import replace
 
@@ -71,19 +72,88 @@ def test_a_trials_model_is_the_one_that_fit_gives_and_leaves_no_file(tmp_path):
     data = (9 * ROWS[:200] + 50, np.array([*"ba"])[SIDES[:200]], 9 * ROWS[200:] + 50, ["a"] * 100)
     recipe, rows = replace(RECIPE, standardize=True, average=0.5), torch.tensor(data[2]).float()
     study = compare({"m": lambda: Warming(4, 2)}, data, recipe, 2, output=tmp_path)
-    assert not list(tmp_path.rglob("*.safetensors")) and study.class_names == ("a", "b")
+    assert study.class_names == ("a", "b")
     for seed in (2, 1):
         assert study.model("m", seed)(rows).equal(
             fit(lambda: Warming(4, 2), data, recipe, seed).model(rows)
         )
     with pytest.raises(SettingsError, match="1 to 2"):
         study.model("m", 0)
+    del study
+    gc.collect()
+    assert not list(tmp_path.rglob("*.safetensors"))
 
 
-def test_a_run_that_fails_leaves_no_weights(tmp_path):
-    with pytest.raises(SettingsError, match="each class"):
-        compare({"good": plain, "bad": lambda: nn.Linear(4, 1)}, TABLE, RECIPE, output=tmp_path)
-    assert list(tmp_path.glob("records/*")) and not list(tmp_path.glob("weights/*"))
+def test_each_seed_chooses_its_rate_on_rows_of_its_own(tmp_path):
+    held_out = set()
+
+    class Watching(nn.Linear):
+        def forward(self, rows):
+            if not self.training:
+                held_out.update(rows[:, 0].tolist())
+            return super().forward(rows)
+
+    rates, recipe = [0.03, 0.1, 0.3], replace(RECIPE, epochs=1)
+    data = (ROWS[:50], SIDES[:50], ROWS[:1], SIDES[:1])
+    study = compare({"m": lambda: Watching(4, 2)}, data, recipe, 6, rates, output=tmp_path)
+    assert len(held_out) > 25, "one draw holds out 10 rows"
+    searched = study._searched
+    for seed, rate in study.rates.loc["m"].items():
+        scores = searched[searched.seed == seed].set_index("rate").validation
+        assert list(scores.index) == rates and scores[rate] == scores.max()
+    lowest, *_, highest = sorted(set(study.rates.loc["m"]))
+    assert f"{lowest} to {highest}" in repr(study)
+    assert study.search.loc["m", "0.1"] == pytest.approx(searched.validation[1::3].mean())
+
+
+@pytest.mark.parametrize("fault", [MemoryError, KeyError, SettingsError, KeyboardInterrupt])
+@pytest.mark.parametrize("after_training", [False, True])
+def test_a_run_that_stops_gives_the_name_of_its_finished_trials(
+    fault, after_training, tmp_path, monkeypatch
+):
+    def fail(*_):
+        raise fault
+
+    with monkeypatch.context() as patch, pytest.raises((Exception, KeyboardInterrupt)) as stop:
+        patch.setattr(bootstrap, "accuracy_draws", fail)
+        compare(
+            {"a": plain, "b": plain if after_training else fail}, TABLE, seeds=1, output=tmp_path
+        )
+    told = " ".join([str(stop.value), *getattr(stop.value, "__notes__", [])])
+    name = told.split('run="')[1].split('"')[0]
+    resumed = compare({"a": plain, "b": plain}, TABLE, seeds=1, output=tmp_path, run=name)
+    assert resumed.reused == 1 + after_training and resumed.model("a")[0].in_features == 4
+
+
+def test_a_named_run_refuses_another_metric(tmp_path):
+    def study(metric):
+        models, recipe = {"m": lambda: nn.Linear(4, 1)}, replace(RECIPE, loss=nn.MSELoss())
+        return compare(models, NUMBERS, recipe, 1, metric=metric, output=tmp_path, run="mine")
+
+    assert (study(explained).reused, study(explained).reused) == (0, 1)
+    with pytest.raises(SettingsError, match="another metric"):
+        study(lambda outputs, targets: -nn.functional.l1_loss(outputs, targets))
+
+
+@pytest.mark.parametrize(
+    ("data", "outputs", "loss", "error"),
+    [
+        (NUMBERS, 1, nn.MSELoss(), nn.functional.l1_loss),
+        (NUMBERS, 2, *[lambda x, y: (x[:, 0] - y).abs().mean()] * 2),
+        (TABLE, 2, None, nn.functional.cross_entropy),
+        (TABLE, 2, None, lambda x, y: (x.argmax(1) != y).float().mean()),
+    ],
+)
+def test_an_error_measure_may_not_choose_the_rate_until_it_is_negated(
+    data, outputs, loss, error, tmp_path
+):
+    def study(metric):
+        models, recipe = {"m": lambda: nn.Linear(4, outputs)}, replace(RECIPE, loss=loss)
+        return compare(models, data, recipe, 1, [1e-6, 0.05], metric=metric, output=tmp_path)
+
+    with pytest.raises(SettingsError, match="Negate"):
+        study(error)
+    assert study(lambda *pair: -error(*pair)).table.rate["m"] == 0.05
 
 
 def test_only_a_named_run_reuses_trials(tmp_path):
@@ -123,11 +193,11 @@ def test_workers_take_a_cells_functions_and_give_the_same_results(tmp_path):
 
 def test_a_metric_drives_the_search_and_names_the_column(tmp_path):
     models, recipe = {"m": lambda: nn.Linear(4, 1)}, replace(RECIPE, loss=nn.MSELoss())
-    best, worst = (
+    best, timid = (
         compare(models, NUMBERS, recipe, 2, [1e-6, 0.02], metric=metric, output=tmp_path).table
-        for metric in (explained, lambda *pair: -explained(*pair))
+        for metric in (explained, lambda outputs, _: -outputs.abs().mean())
     )
-    assert (best.rate["m"], worst.rate["m"]) == (0.02, 1e-6) and "accuracy" not in best
+    assert (best.rate["m"], timid.rate["m"]) == (0.02, 1e-6) and "accuracy" not in best
     assert 0.8 < best.low["m"] < best.score["m"] < best.high["m"] < 1
 
 

@@ -1,5 +1,6 @@
 import random
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import safetensors.torch
 import torch
 from scipy import sparse
+from sklearn.metrics import r2_score
 from tiny_runs import mnist
 from torch import nn
 from torch.nn import functional as F
@@ -182,6 +184,79 @@ def test_a_loss_that_matches_the_shapes_itself_is_left_alone(loss):
     assert fit(lambda: nn.Linear(4, 1), NUMBERS, recipe).history.test_score[10] > 0.9
 
 
+def correlation(outputs, targets):
+    product = (outputs - outputs.mean()) * (targets - targets.mean())
+    return product.mean() / (outputs.std(correction=0) * targets.std(correction=0))
+
+
+@pytest.mark.parametrize(
+    "metric", [correlation, lambda x, y: explained(x.flatten(), y) - (x - y).abs().mean()]
+)
+def test_a_metric_that_would_broadcast_to_zero_or_in_part_gets_flat_outputs(metric):
+    run = fit(lambda: nn.Linear(4, 1), NUMBERS, replace(QUICK, loss=F.mse_loss), metric=metric)
+    outputs = run.model(torch.tensor(ROWS[200:]).float()).flatten()
+    expected = metric(outputs, torch.tensor(AMOUNTS[200:])).item()
+    assert run.history.test_score[4] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("data", "outputs", "metric"),
+    [
+        (TABLE, 2, lambda x, y: (x.argmax(1, keepdim=True) == y).float().mean()),
+        (split(ROWS, AMOUNTS[:, None]), 1, lambda x, y: explained(x.squeeze(), y)),
+    ],
+)
+def test_a_metric_that_broadcasts_whatever_it_is_given_is_refused(data, outputs, metric):
+    recipe = replace(QUICK, loss=F.mse_loss if outputs == 1 else None, metric=metric)
+    with pytest.raises(SettingsError, match="every output against every target"):
+        fit(lambda: nn.Linear(4, outputs), data, recipe)
+
+
+def test_a_metric_may_loop_over_the_rows():
+    def right(outputs, targets):
+        return sum(row.argmax() == label for row, label in zip(outputs, targets, strict=False))
+
+    ours, plain = (fit(linear, TABLE, QUICK, metric=metric) for metric in (right, None))
+    assert ours.history.test_score.tolist() == plain.history.test_score.tolist()
+
+
+def test_a_loss_with_parameters_is_refused_unless_they_are_frozen():
+    head = nn.Linear(2, 2)
+    recipe = replace(QUICK, loss=lambda outputs, targets: F.cross_entropy(head(outputs), targets))
+    with pytest.raises(SettingsError, match="parameters of its own"):
+        fit(linear, TABLE, recipe)
+    head.requires_grad_(False)
+    assert not fit(linear, TABLE, recipe).diverged
+
+
+def test_recomputed_statistics_do_not_follow_the_order_of_the_rows():
+    rows = torch.linspace(0, 1, 6000)[:, None].repeat(1, 4)
+    labels = torch.arange(6000) % 2
+    recipe = Recipe(epochs=1, batch=600, statistics="recomputed")
+    run = fit(lambda: nn.Sequential(nn.BatchNorm1d(4), linear()), (rows, labels) * 2, recipe)
+    assert run.model[0].running_mean[0].item() == pytest.approx(1 / 2, rel=0.05)
+    assert run.model[0].running_var[0].item() == pytest.approx(1 / 12, rel=0.05)
+
+
+def test_sgd_trains_a_layer_that_the_first_steps_skip():
+    class Late(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bias, self.late, self.calls = nn.Parameter(torch.zeros(2)), linear(), 0
+
+        def forward(self, rows):
+            self.calls += 1
+            return self.bias + (self.late(rows) if self.calls > 3 else torch.zeros(len(rows), 2))
+
+    assert fit(Late, TABLE, replace(QUICK, optimizer="sgd")).history.test_score[4] > 90
+
+
+@pytest.mark.parametrize("first", [lambda: nn.LazyLinear(4), nn.LazyBatchNorm1d])
+def test_lazy_layers_are_trained_and_averaged(first):
+    recipe = replace(QUICK, optimizer="sgd", average=0.5, statistics="authors")
+    assert fit(lambda: nn.Sequential(first(), linear()), TABLE, recipe).history.test_score[4] > 90
+
+
 def test_a_mapping_reaches_the_model_as_keywords():
     class Masked(nn.Linear):
         def forward(self, *, mask, rows):
@@ -251,6 +326,7 @@ def test_an_example_that_the_model_cannot_take_is_not_called_divergence():
         ({"measures": {"test_score": len}}, "Rename it"),
         ({"data": split((9 * ROWS).astype(int))}, "convert them to float32"),
         ({"data": split(ROWS, SIDES + 1)}, "labels count from 0"),
+        ({"data": split(ROWS.reshape(-1, 2, 2)), "recipe": Recipe(standardize=True)}, "steps from"),
         ({"recipe": Recipe(augment="rotate")}, "needs images"),
         ({"recipe": Recipe(augment=lambda rows: None)}, "augment must return tensors"),
         ({"recipe": Recipe(loss=nn.CrossEntropyLoss(reduction="none"))}, "must return the mean"),
@@ -277,6 +353,8 @@ def test_bad_arguments(options, words):
         ({"rate": "0.1"}, "above 0"),
         ({"loss": "mse"}, "not a function"),
         ({"loss": nn.MSELoss}, "an instance"),
+        ({"metric": partial(r2_score, force_finite=True)}, "targets first"),
+        ({"loss": lambda targets, outputs: 0}, "targets first"),
         ({"standardize": "no"}, "True or False"),
         ({"warmup": 11}, "counts epochs"),
         ({"schedule": "steps", "drops": [5]}, "shares of the run"),
@@ -295,6 +373,7 @@ def test_a_bad_recipe(field, words):
     [
         (linear(), "pass lambda: model"),
         (lambda: None, "nn.Module"),
+        (lambda: torch.manual_seed(42) and linear(), "would start alike"),
         (lambda: nn.Linear(4, 1), "each class"),
     ],
 )

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 from tiny_runs import MLP, mnist
 
-from paperlib import tune
+from paperlib import Data, tune
 from paperlib.runs.inputs import Inputs
 
 
-def tuned(scores, rates=(0.01, 0.03, 0.1), beyond=None, **recipe):
+def tuned(scores, rates=(0.01, 0.03, 0.1), beyond=None, base=MLP, **recipe):
     """`scores` has a (score, loss) for each rate, or None if it diverges. Others are unfinished."""
     asked = []
 
@@ -27,7 +27,7 @@ def tuned(scores, rates=(0.01, 0.03, 0.1), beyond=None, **recipe):
         return pd.DataFrame(rows, columns=["variant", "rate", "seed", "record"])
 
     def trial(_, rate, seed):
-        return replace(MLP, recipe=replace(MLP.recipe, rate=rate, **recipe), seed=seed)
+        return replace(base, recipe=replace(MLP.recipe, rate=rate, **recipe), seed=seed)
 
     return *tune(get, trial, {"mine": rates}, [4, 5], beyond and {"mine": beyond}), asked
 
@@ -41,6 +41,19 @@ def test_the_search_has_seed_0_whatever_the_seeds_and_never_sees_the_test_set():
     *_, asked = tuned({0.01: (98, 0.2), 0.03: (98, 0.1), 0.1: None})
     assert [(t.seed, t.data.tested) for t in asked] == [(0, False)] * 3 + [(4, True), (5, True)]
     assert set(mnist().split(asked[0].data)) == {"train", "validation"}
+
+
+def test_a_trial_with_a_variant_label_of_its_own_is_trained_at_one_rate():
+    labelled = replace(MLP, labels={"variant": "shown"})
+    scores = {0.01: (90, 0.2), 0.03: (91, 0.1), 0.1: (92, 0.1), 0.3: (93, 0.1)}
+    _, reported, _ = tuned(scores, beyond=(0.003, 0.3), base=labelled)
+    assert list(reported.rate) == [0.3] * 2 and set(reported.variant) == {"shown"}
+
+
+@pytest.mark.parametrize(("name", "by_class"), [("FashionMNIST", False), ("mine.npz", True)])
+def test_only_the_papers_data_is_held_out_from_its_end(name, by_class):
+    *_, asked = tuned({}, base=replace(MLP, data=Data(name)))
+    assert {trial.data.stratified for trial in asked} == {by_class}
 
 
 def test_a_loss_of_ones_own_ranks_the_rates_unless_there_is_a_metric():

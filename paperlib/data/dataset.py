@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from paperlib.data.selection import Data
+from paperlib.data.selection import PAPERS_DATA, Data
 from paperlib.errors import DataError
 
 Labelled = tuple[Any, Tensor]  # inputs are a tensor, or a user's dict of them
@@ -68,8 +68,10 @@ class Dataset:
         """The parts "train", "test" and, if asked for, "validation" (at most a fifth)."""
         train, test, count = wanted.train, wanted.test, len(self.train_labels)
         validation = min(wanted.validation, count // 5)
-        # Users' files are often sorted by class, and their first images would then mislead.
-        order = (_stratified if wanted.stratified and validation else _mixed)(self.train_labels)
+        if wanted.stratified and validation:
+            order = _stratified(self.train_labels, draw)
+        else:
+            order = _mixed(self.train_labels)
         pool, held_out = order[: count - validation], order[count - validation :]
         if wanted.balanced:
             pool = _shuffled(pool, draw)
@@ -81,6 +83,8 @@ class Dataset:
             raise DataError(
                 f"{self.name} leaves {len(pool)} training image(s); at least 2 are needed."
             )
+        if self.name not in PAPERS_DATA:  # statistics are measured on the first rows
+            pool = _shuffled(pool)
         parts = {"train": _rows(self.train_images, self.train_labels, pool)}
         if wanted.tested:
             parts["test"] = _rows(self.test_images, self.test_labels, tested)
@@ -97,9 +101,9 @@ def _shuffled(indices: Tensor, seed: int = 0) -> Tensor:
     return indices[torch.randperm(len(indices), generator=torch.Generator().manual_seed(seed))]
 
 
-def _stratified(labels: Tensor) -> Tensor:
-    """A fixed random order, any stretch of which holds each class in its share."""
-    order = _shuffled(torch.arange(len(labels)))
+def _stratified(labels: Tensor, seed: int) -> Tensor:
+    """A random order, any stretch of which holds each class in its share."""
+    order = _shuffled(torch.arange(len(labels)), seed)
     shuffled, place = labels[order], torch.zeros(len(labels))
     for label in () if labels.is_floating_point() else labels.unique():
         members = (shuffled == label).nonzero()[:, 0]

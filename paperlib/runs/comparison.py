@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,12 @@ from paperlib.runs.record import Record
 _NOTHING = (math.nan,) * 3
 
 
+def _span(rates: pd.Series) -> str:
+    return " to ".join(f"{rate:g}" for rate in sorted({rates.min(), rates.max()}))
+
+
 class Comparison:
-    """`trials` has a row for each variant and seed, with its `draws`; `searched` one per rate."""
+    """`trials` has a row for each variant and seed, with its `draws`; `searched` also by rate."""
 
     def __init__(
         self,
@@ -52,36 +57,42 @@ class Comparison:
         score = self._interval(scores, draws, 0) if np.isfinite(scores).all() else _NOTHING
         compared = variant != self.reference and np.isfinite(gaps).all()
         gap = self._interval(gaps, draws - base.draws.to_numpy(), -100) if compared else _NOTHING
+        rate = median_low(own.rate)
         names = (self._quantity, "low", "high", "difference", "difference_low", "difference_high")
         return dict(zip(names, (*score, *gap), strict=True)) | {
-            "rate": own.rate.iloc[0],
+            "rate": rate,
             "train_loss": own.train_loss.mean(skipna=False),
             "seeds": len(own),
             "diverged": int(own.diverged.sum()),
-            "note": self._note(own, self._searched[self._searched.variant == variant]),
+            "note": self._note(own, self._searched[self._searched.variant == variant], rate),
         }
 
-    def _note(self, own: pd.DataFrame, tried: pd.DataFrame) -> str:
+    def _note(self, own: pd.DataFrame, tried: pd.DataFrame, median: float) -> str:
         counts = {
             "diverged": own.diverged.sum(),
             "no better than the majority class": own.at_chance.sum(),
             "scored NaN": (own.final.isna() & ~own.diverged).sum(),
         }
         notes = [f"{count} of {len(own)} {what}" for what, count in counts.items() if count]
-        if lost := ", ".join(f"{rate:g}" for rate in tried.rate[tried.diverged]):
+        if lost := ", ".join(f"{rate:g}" for rate in sorted({*tried.rate[tried.diverged]})):
             notes.append(f"diverged in the rate search at {lost}")
-        if len(tried) > 2 and own.rate.iloc[0] in (tried.rate.min(), tried.rate.max()):
+        if tried.rate.nunique() > 2 and median in (tried.rate.min(), tried.rate.max()):
             notes.append("its rate is at an end of those tried")
         return "; ".join(notes)
 
     def _by_rate(self, values: Any) -> pd.DataFrame:
         cells = self._searched.assign(cell=values)
-        table = cells.pivot(index="variant", columns="rate", values="cell")
+        table = cells.groupby(["variant", "rate"]).cell.agg(np.average).unstack()
         return table.reindex(cells.variant.unique()).rename(columns="{:g}".format)
 
     @property
+    def rates(self) -> pd.DataFrame:
+        """The rate of each variant under each seed."""
+        return self.trials.pivot(index="variant", columns="seed", values="rate")
+
+    @property
     def search(self) -> pd.DataFrame:
-        """The validation score by variant and rate. It is empty if no rate had to be chosen."""
+        """The seeds' mean validation score by variant and rate. Without a search it is empty."""
         return self._by_rate(self._searched.validation)
 
     @property
@@ -120,7 +131,7 @@ class Comparison:
         shown = {
             self._quantity: cells(self.table.iloc[:, :3], digits),
             "difference": cells(self.table.iloc[:, 3:6], f"+{digits}"),
-            "rate": self.table.rate.map("{:g}".format),
+            "rate": self.trials.groupby("variant").rate.agg(_span),
             "training loss": self.table.train_loss.map("{:.2g}".format).replace("nan", ""),
             "note": self.table.note,
         }

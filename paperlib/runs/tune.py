@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from paperlib.data.names import plain
+from paperlib.data.selection import PAPERS_DATA
 from paperlib.runs.record import Record, score
 from paperlib.runs.trial import Trial
 
@@ -33,6 +35,14 @@ def best_rates(search: pd.DataFrame) -> dict[Any, float]:
     }
 
 
+def for_search(trial: Trial) -> Trial:
+    """The same trial, scored on held-out training examples and not on the test set."""
+    data = replace(trial.data, validation=HELD_OUT, tested=False)
+    if plain(data.name) not in map(plain, PAPERS_DATA):  # its last rows may be unlike the rest
+        data = replace(data, stratified=True)
+    return replace(trial, data=data, probes=())
+
+
 def tune(
     get: Get,
     make_trial: Callable[[Any, float, int], Trial],
@@ -51,24 +61,24 @@ def tune(
         made = make_trial(variant, rate, seed)
         return replace(made, labels={"variant": variant, **made.labels})
 
-    def search(tries: list[tuple[Any, float]]) -> tuple[pd.DataFrame, bool]:
-        """And whether it is whole."""
-        trials = [trial(variant, rate, 0) for variant, rate in tries]
-        held_out = [replace(t.data, validation=HELD_OUT, tested=False) for t in trials]
-        found = get([replace(t, data=d, probes=()) for t, d in zip(trials, held_out, strict=True)])
-        return found, len(found) == len(tries)
+    def best() -> dict[Any, float]:
+        # A row's own variant may be a label that `make_trial` gave.
+        return best_rates(searched.assign(variant=[variant for variant, _ in tries]))
 
     tries = [(variant, rate) for variant, own in rates.items() if len(own) > 1 for rate in own]
-    searched, whole = search(tries)
-    further = [
-        (variant, beyond[variant][best == max(rates[variant])])
-        for variant, best in best_rates(searched).items()
-        if beyond and best in (min(rates[variant]), max(rates[variant]))
-    ]
-    if whole and further:
-        more, whole = search(further)
+    searched = get([for_search(trial(variant, rate, 0)) for variant, rate in tries])
+    if beyond and len(searched) == len(tries):
+        further = [
+            (variant, beyond[variant][rate == max(rates[variant])])
+            for variant, rate in best().items()
+            if rate in (min(rates[variant]), max(rates[variant]))
+        ]
+        tries += further
+        more = get([for_search(trial(variant, rate, 0)) for variant, rate in further])
         searched = pd.concat([searched, more], ignore_index=True) if len(more) else searched
-    chosen = {variant: own[0] for variant, own in rates.items()} | best_rates(searched)
+    if len(searched) < len(tries):  # the search is unfinished
+        return searched, get([])
+    chosen = {variant: own[0] for variant, own in rates.items()} | best()
     # Seed by seed, so that a run that stops early has whole pairs.
     wanted = [trial(variant, rate, seed) for seed in seeds for variant, rate in chosen.items()]
-    return searched, get(wanted if whole else [])
+    return searched, get(wanted)

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,33 +13,10 @@ from paperlib.data.dataset import Labelled, each
 from paperlib.errors import DataError, SettingsError, check_choice
 from paperlib.hfc.augment import STEPS
 from paperlib.training.devices import laid_out
+from paperlib.training.pairing import Paired
 from paperlib.training.recipe import Recipe
 from paperlib.training.standardized import Standardized, as_numbers, measure
 from paperlib.training.task import Evaluation, Task, call
-
-
-class Paired:
-    """A user's loss or metric, kept from broadcasting (n, 1) outputs against (n,) targets."""
-
-    def __init__(self, function: Callable[..., Any], targets: Tensor) -> None:
-        self.function, self.targets, self.broadcasts = function, targets, dict[int, bool]()
-
-    def _ignores_pairing(self, outputs: Tensor, targets: Tensor) -> bool:
-        """Then it scores every output against every target."""
-        distinct = self.targets.unique().to(targets.device)
-        sample = distinct[:: len(distinct) // 8 or 1].view(-1, *targets.shape[1:])
-        perfect = sample.float().view(-1, *outputs.shape[1:])
-        with warnings.catch_warnings(action="ignore"):
-            right, mixed = (self.function(x.clone(), sample) for x in (perfect, perfect.roll(1, 0)))
-        scores = torch.tensor([float(right), float(mixed)], dtype=torch.float64)
-        return bool(scores[0].isclose(scores[1], atol=0, equal_nan=True))
-
-    def __call__(self, outputs: Tensor, targets: Tensor) -> Any:
-        if outputs.shape != targets.shape and outputs.numel() == targets.numel() == len(targets):
-            if outputs.ndim not in self.broadcasts:
-                self.broadcasts[outputs.ndim] = self._ignores_pairing(outputs, targets)
-            outputs = outputs.view_as(targets) if self.broadcasts[outputs.ndim] else outputs
-        return self.function(outputs, targets)
 
 
 class Classification(Task):
@@ -59,13 +35,13 @@ class Classification(Task):
         self.metric = "score" if recipe.metric else "accuracy"
         self.parts = {name: (each(self._held, x), y.to(device)) for name, (x, y) in parts.items()}
         inputs, targets = parts["train"]
-        loss = recipe.loss or F.cross_entropy
+        loss = recipe.loss
         if isinstance(loss, nn.Module):  # it may hold class weights, of any type
             loss = copy.deepcopy(loss)
             for name, buffer in loss.named_buffers(recurse=False):
                 setattr(loss, name, buffer.float() if name.endswith("weight") else buffer)
             loss.to(device)
-        self.criterion = Paired(loss, targets)
+        self.criterion: Callable[..., Any] = Paired(loss, targets) if loss else F.cross_entropy
         self.scorer = Paired(recipe.metric, targets) if recipe.metric else None
         for step in () if callable(recipe.augment) else recipe.augment:
             check_choice("augment", step, STEPS)
@@ -174,12 +150,16 @@ class Classification(Task):
             )
         loss = self._loss(logits, self.parts[part][1]).item()
         logits, labels = logits.cpu(), self.parts[part][1].cpu()
-        if self.scorer:  # a metric may refuse what a diverged model gives
-            return Evaluation(
-                self.score(logits, labels) if math.isfinite(loss) else math.nan,
-                loss,
-                outputs=logits,
-            )
+        if self.scorer:
+            if not math.isfinite(loss):  # a metric may refuse what a diverged model gives
+                return Evaluation(math.nan, loss)
+            score = self.score(logits, labels)
+            if part == "validation" and self.scorer.lower_is_better(logits):
+                raise SettingsError(
+                    "The metric is lower for better outputs, so the worst rate would win. Negate "
+                    "it: metric=lambda outputs, targets: -error(outputs, targets)."
+                )
+            return Evaluation(score, loss, outputs=logits)
         predictions = logits.argmax(1)
         wrong = (predictions != labels).nonzero()[:, 0]
         rows = [100.0 * (predictions == labels), F.cross_entropy(logits, labels, reduction="none")]

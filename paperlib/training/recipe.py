@@ -1,6 +1,8 @@
 """How a model is trained. The rate and the decay are pure functions, so a resume is exact."""
 
+import inspect
 import math
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -70,6 +72,11 @@ class Recipe:
                 callable(value) or value is None or name == "augment"
             ):
                 raise SettingsError(f"{name}={value!r} is not a function, or an instance to call.")
+            if name != "augment" and _takes_targets_first(value):
+                raise SettingsError(
+                    f"The {name} takes the targets first, as scikit-learn's do. Wrap it, as in "
+                    "lambda outputs, targets: f1_score(targets, outputs.argmax(1))."
+                )
         if self.standardize not in (False, True):
             raise SettingsError(f"standardize={self.standardize!r} is not True or False.")
         object.__setattr__(self, "standardize", bool(self.standardize))
@@ -88,6 +95,14 @@ class Recipe:
     def takes_any_targets(self) -> bool:
         """Neither cross-entropy nor accuracy is used, so there need be no classes."""
         return self.loss is not None and self.metric is not None
+
+
+def _takes_targets_first(function: Any) -> bool:
+    try:
+        first, *_ = inspect.signature(function).parameters
+    except (TypeError, ValueError):  # None, or a built-in
+        return False
+    return bool(re.fullmatch(r"\w+_true|targets?|labels?", first))
 
 
 def as_recipe(given: object, metric: Callable[..., Any] | None = None) -> Recipe:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from paperlib.errors import SettingsError
+
 
 def as_numbers(inputs: Tensor) -> Tensor:
     is_image = inputs.dtype == torch.uint8 and inputs.ndim > 2
@@ -13,6 +15,12 @@ def as_numbers(inputs: Tensor) -> Tensor:
 
 def measure(inputs: Tensor) -> dict[str, Tensor]:
     """Each channel's or column's statistics over all rows, summed in float64."""
+    if inputs.ndim not in (2, 4) and inputs.shape[1] > 1:
+        raise SettingsError(
+            f"standardize=True can't tell steps from features in examples of shape "
+            f"{tuple(inputs.shape[1:])}. Standardize them yourself: with the features last, "
+            "(x - x_train.mean((0, 1))) / x_train.std((0, 1)). For grey images, pass x[:, None]."
+        )
     axes, chunks = [0, *range(2, inputs.ndim)], inputs.tensor_split(1 + inputs.numel() // 2**22)
 
     def average(term: Any) -> Tensor:

@@ -61,6 +61,9 @@ class Step:
         if recipe.optimizer != "sgd":
             options["capturable"] = graphed
         self.optimizer = OPTIMIZERS[recipe.optimizer](_groups(model, recipe), **options)
+        if recipe.optimizer == "sgd":  # when fused, it makes these only if all are missing
+            for parameter in self.trained:
+                self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self.shares = [group["lr"] for group in self.optimizer.param_groups]
         self.rate = torch.zeros(len(self.shares), device=device)  # each group's, for a graph
         self.graph: torch.cuda.CUDAGraph | None = None

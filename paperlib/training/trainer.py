@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from paperlib.errors import SettingsError
 from paperlib.sb.copying import copy_model
@@ -28,7 +29,7 @@ class Progress:
     total_steps: int
     threads: int
     precision: str
-    started: str | None = None  # in UTC; a checkpoint before format 4 does not say
+    started: str | None = field(default=None, compare=False)  # in UTC; not before format 4
     steps: int = 0
     seconds: float = 0.0
     diverged: int = 0  # the epoch in which the loss stopped being finite
@@ -44,8 +45,14 @@ def own_model(make_model: MakeModel) -> nn.Module:
             f"Expected a function that makes a model, not a {type(make_model).__name__}, so that "
             "each seed gets its own weights. To start from this one, pass lambda: model."
         )
+    seed = torch.initial_seed()
     if not isinstance(model := make_model(), nn.Module):
         raise SettingsError(f"The function must return an nn.Module, not {type(model).__name__}.")
+    if torch.initial_seed() != seed:
+        raise SettingsError(
+            "The function that makes the model sets torch's seed, so all seeds would start alike. "
+            "Remove that call. For a part that must stay fixed, use a torch.Generator."
+        )
     return copy_model(model, {})
 
 
@@ -98,6 +105,9 @@ class Trainer:
             self.model = self.evaluated = task.prepared(model).to(task.device)
             self._frozen = _frozen(model)
             self._train_mode()
+            if any(map(is_lazy, [*model.parameters(), *model.buffers()])):
+                with torch.no_grad():  # a batch gives lazy layers their shapes
+                    task.loss(self.model, *task.examples(torch.arange(self.batch)))
             self.progress = Progress(**progress) if progress else self._start()
             self.progress.precision = _precision(self.progress, task)
             if self.recipe.statistics in ("authors", "both"):
