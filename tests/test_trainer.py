@@ -87,8 +87,9 @@ def test_both_kinds_of_statistics_come_from_one_training():
     assert both["recomputed_loss"] == recomputed["test_loss"]
     torch.testing.assert_close(runs[0].evaluated.state_dict(), runs[2].evaluated.state_dict())
     wrong = torch.tensor(runs[0].progress.wrong["2"]["indices"])
-    batch_errors = (wrong < 120).sum() / 120, (wrong >= 120).sum() / 10
-    assert both["logged_score"][-1] == pytest.approx(100 - 50 * sum(batch_errors).item(), abs=1e-4)
+    batch_errors = (wrong // 30).bincount(minlength=5) / torch.tensor([30, 30, 30, 30, 10])
+    expected = 100 - 100 * batch_errors.mean().item()
+    assert both["logged_score"][-1] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("spec", [HFC, MLP])

@@ -83,7 +83,7 @@ def _telling_how_to_go_on(runner: Runner) -> Iterator[None]:
     except KeyboardInterrupt:
         raise Interrupted(advice) from None
     except Exception as error:
-        if runner.run:
+        if runner.run or runner.name in str(error):
             raise
         if isinstance(error, PaperlibError):  # Jupyter shows these without their notes
             error.args = (f"{error}\n{advice}",)
@@ -123,7 +123,8 @@ def compare(
     if not isinstance(seeds, Integral) or seeds < 1:
         raise SettingsError(f"seeds={seeds!r} is not valid. Allowed: a whole number, 1 or more.")
     reference = check_choice("reference", reference or next(iter(models)), models)
-    models, recipes = dict(models), _recipes(models, recipe, metric)
+    models = dict(models)
+    recipes = _recipes(models, recipe, metric)
     given: Any = [] if rates is None else rates if hasattr(rates, "__len__") else [rates]
     grid = sorted({Recipe(rate=rate).rate for rate in given})
     dataset = as_dataset(data, all(own.takes_any_targets for own in recipes.values()))
@@ -136,7 +137,8 @@ def compare(
     }
     datasets = {dataset.name: dataset}
     runner = Runner(str(device), workers=workers, output=output, run=run, datasets=datasets)
-    metric, targets = recipes[reference].metric, dataset.test_labels
+    metric = recipes[reference].metric
+    targets = dataset.test_labels
     scorer = metric and Paired(metric, dataset.train_labels)
     weights: dict[str, Path] = {}  # by key
 

@@ -23,6 +23,14 @@ def _span(rates: pd.Series) -> str:
     return " to ".join(f"{rate:g}" for rate in sorted({rates.min(), rates.max()}))
 
 
+def _cell(form: str, mean: float, low: float, high: float) -> str:
+    if math.isnan(mean):
+        return ""
+    if math.isnan(low):
+        return f"{mean:{form}}"
+    return f"{mean:{form}} ({low:{form}} to {high:{form}})"
+
+
 class Comparison:
     """`trials` has a row for each variant and seed, with its `draws`; `searched` also by rate."""
 
@@ -121,31 +129,26 @@ class Comparison:
         """The table for reading, without its empty columns, and its caption."""
         digits = ".2f" if self._quantity == "accuracy" else "#.4g"
 
-        def cells(columns: pd.DataFrame, form: str) -> list[str]:
-            return [
-                f"{mean:{form}}" * (not math.isnan(mean))
-                + f" ({low:{form}} to {high:{form}})" * (not math.isnan(low))
-                for mean, low, high in columns.to_numpy()
-            ]
-
         shown = {
-            self._quantity: cells(self.table.iloc[:, :3], digits),
-            "difference": cells(self.table.iloc[:, 3:6], f"+{digits}"),
+            self._quantity: [_cell(digits, *row) for row in self.table.iloc[:, :3].to_numpy()],
+            "difference": [_cell(f"+{digits}", *row) for row in self.table.iloc[:, 3:6].to_numpy()],
             "rate": self.trials.groupby("variant").rate.agg(_span),
             "training loss": self.table.train_loss.map("{:.2g}".format).replace("nan", ""),
             "note": self.table.note,
         }
         table = pd.DataFrame(shown, self.table.index)
-        caption = [
-            f"Test {self._quantity}{' in percent' * (digits == '.2f')} at the last epoch"
-            + f", and its difference from {self.reference}" * (len(table) > 1),
-            "Intervals are 95%, over seeds and test examples"
-            if self.table.seeds.max() > 1
-            else "One seed has no interval, so any difference may be noise",
-            f"Trained on {describe(self.trials)}",
-            *[f"{self.reused} trial(s) were reused from an earlier call"] * bool(self.reused),
-        ]
-        return table.loc[:, table.ne("").any()], f"{'. '.join(caption)}."
+        unit = " in percent" if self._quantity == "accuracy" else ""
+        caption = f"Test {self._quantity}{unit} at the last epoch"
+        if len(table) > 1:
+            caption += f", and its difference from {self.reference}"
+        if self.table.seeds.max() > 1:
+            caption += ". Intervals are 95%, over seeds and test examples."
+        else:
+            caption += ". One seed has no interval, so any difference may be noise."
+        caption += f" Trained on {describe(self.trials)}."
+        if self.reused:
+            caption += f" {self.reused} trial(s) were reused from an earlier call."
+        return table.loc[:, table.ne("").any()], caption
 
     def to_latex(self) -> str:
         return tables.to_latex(*self._text())
@@ -158,7 +161,8 @@ class Comparison:
 
     def plot(self) -> Figure:
         """Scores on the left, and on the right differences from the reference, if there are any."""
-        unit, count = " (%)" * (self._quantity == "accuracy"), len(self.table)
+        unit = " (%)" if self._quantity == "accuracy" else ""
+        count = len(self.table)
         labels = [f"test {self._quantity}{unit}", f"difference from {self.reference}"][:count]
         lost = self.table.diverged.map(lambda n: f" ({n} diverged)" if n else "")
         with plots.style():
