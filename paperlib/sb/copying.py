@@ -23,7 +23,9 @@ def _contents(value: Any) -> list[Any]:
 def _references(value: Any) -> list[Any]:
     """What code that holds `value` can reach through it."""
     if isinstance(value, FunctionType):
-        named = [value.__globals__.get(name) for name in value.__code__.co_names]
+        # torch's own globals don't count: its compiler keeps a table of every module there.
+        scope = {} if str(value.__globals__.get("__name__")).startswith("torch.") else value.__globals__
+        named = [scope.get(name) for name in value.__code__.co_names]
         return [value.__closure__, value.__defaults__, value.__kwdefaults__, *named]
     if isinstance(value, weakref.ref):
         return [value()]
