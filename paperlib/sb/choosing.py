@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from paperlib.errors import choices
 from paperlib.sb.copying import customization
@@ -32,6 +33,8 @@ def obstacles_in(model: nn.Module, batch_norm: bool) -> Obstacle:
                 path, _, child = alias.rpartition(".")
                 if use := direct_use(modules[path], child):
                     return use
+        if isinstance(layer, LazyModuleMixin):
+            return "it is lazy, and has no weight yet; run the model once first"
         if type(layer) not in _PLAIN and not is_transposed(layer):
             return f"it is a {type(layer).__name__}, not a plain linear or convolution layer"
         if added := customization(layer):
