@@ -1,6 +1,8 @@
+import copy
 import sys
 import threading
 import weakref
+from functools import partial
 from types import MethodType, SimpleNamespace
 
 import pytest
@@ -10,6 +12,8 @@ from torch.nn import functional as F
 from torch.nn.utils import prune
 
 from paperlib import SBConv2d, SBLinear, add_branches, collapse
+from paperlib.sb.calibration import recalibrate
+from paperlib.sb.copying import copy_model
 from paperlib.sb.layers import StochasticBranch
 
 
@@ -245,7 +249,7 @@ def test_a_pattern_says_what_it_skips_and_must_match_something():
 
 
 def test_a_layer_that_has_no_weight_yet_is_not_skipped_in_silence():
-    with pytest.warns(UserWarning, match="skipped '0': it is a LazyLinear"):
+    with pytest.warns(UserWarning, match="skipped '0': it is lazy.*run the model once"):
         add_branches(nn.Sequential(nn.LazyLinear(3), nn.Linear(3, 2)), nn.Linear)
 
 
@@ -302,10 +306,33 @@ def test_calibrated_batch_norm_starts_training_where_the_model_was(given):
     torch.testing.assert_close(branched.eval()(images, 5), expected, atol=1e-4, rtol=0)
     torch.testing.assert_close(branched.train()(images, 5), expected, atol=1e-4, rtol=0)
 
-    with pytest.warns(UserWarning, match="without `inputs`"):
-        uncalibrated = add_branches(model, "body.*", **options)
-    torch.testing.assert_close(uncalibrated.eval()(images, 5), expected, atol=1e-4, rtol=0)
-    assert (uncalibrated.train()(images, 5) - expected).abs().mean() > 0.5
+
+def test_batch_norm_needs_inputs_and_any_will_do_before_loading():
+    with pytest.raises(ValueError, match="needs inputs="):
+        add_branches(small(), "3", batch_norm=True)
+    images = 9 * torch.randn(8, 2, 4, 4)
+    saved = add_branches(small(), "3", batch_norm=True, keep=1, inputs=images)
+    resumed = add_branches(small(), "3", batch_norm=True, inputs=torch.zeros(2, 2, 4, 4))
+    resumed.load_state_dict(saved.state_dict())
+    torch.testing.assert_close(resumed.train()(images), saved.train()(images))
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_recalibration_suits_other_inputs_and_leaves_trained_and_new_layers_alone(tied):
+    model, images = small(), torch.randn(64, 2, 4, 4)
+    options = {"keep": 1, "batch_norm": True, "tied": tied}
+    branched = add_branches(model, "*", inputs=50 * images + 200, **options)
+    recalibrate(branched, images.split(16))
+    for training in (False, True):
+        outputs = branched.train(training)(images)
+        torch.testing.assert_close(outputs, model(images), atol=1e-4, rtol=0)
+
+    outputs.sum().backward()
+    torch.optim.SGD(branched.parameters(), 0.01).step()
+    for other in (branched, SBConv2d(2, 4, 3, **options)):
+        before = copy.deepcopy(other.state_dict())
+        recalibrate(other, [9 * images])
+        torch.testing.assert_close(other.state_dict(), before, atol=0, rtol=0)
 
 
 def test_calibration_needs_two_outputs_and_leaves_the_original_alone():
@@ -353,12 +380,19 @@ def test_a_subclass_with_its_own_forward_is_not_collapsed():
         collapse(nn.Sequential(Doubled(2, 2)))
 
 
+def hook_through_a_global_name(model):
+    model.register_forward_hook(eval("lambda _, __, y: y + net[0].bias[0]", {"net": model}))
+
+
 @pytest.mark.parametrize(
     ("change", "where"),
     [
-        (wrap_forward, "model.forward"),
-        (lambda m: wrap_forward(m[0]), "0.forward"),
-        (lambda m: m.register_forward_hook(lambda _, __, y: y + m[0].bias[0]), "_forward_hooks"),
+        (hook_through_a_global_name, "model._forward_hooks"),
+        (lambda m: m[0].register_forward_hook(lambda *_, net=m: None), "0._forward_hooks"),
+        (
+            lambda m: m[0].bias.register_hook(partial(torch.mul, other=m[3].bias[0])),
+            "0._parameters",
+        ),
         (lambda m: setattr(m[1], "owner", weakref.ref(m)), "1.owner"),
         (lambda m: setattr(m, "decayed", [m[3].weight]), "model.decayed"),
         (lambda m: setattr(m, "transposed", m[0].weight.transpose(0, 1)), "model.transposed"),
@@ -368,6 +402,76 @@ def test_a_copy_that_would_go_on_using_the_original_is_refused(change, where):
     change(model := small())
     with pytest.raises(ValueError, match=f"{where} refers to the original"):
         add_branches(model, "3")
+
+
+class Watched(nn.Module):
+    """Its hooks reach it in each of the usual ways, and one writes to a list of the user's."""
+
+    def __init__(self, log):
+        super().__init__()
+        self.body, self.gain = small(), 1.0
+        outputs = self.outputs = []
+        self.register_forward_hook(lambda _, __, y: self.gain * y)
+        self.body[0].register_forward_hook(lambda _, __, y: outputs.append(y))
+        self.body[1].register_forward_hook(lambda *_, to=log: to.append(self.gain))
+        self.body[2].register_forward_hook(lambda *_: log.append(self.gain))
+        self.body[0].weight.register_hook(lambda gradient: gradient * (self.gain == 1))
+        self.body[0].bias.register_hook(self.if_unchanged)
+
+    def if_unchanged(self, gradient):
+        return gradient * (self.gain == 1)
+
+    def forward(self, images):
+        return self.body(images)
+
+
+@pytest.mark.parametrize(
+    "make_copy",
+    [
+        lambda model: copy_model(model, {}),
+        lambda model: add_branches(model, "body.3"),
+        lambda model: collapse(add_branches(model, "body.3")),
+    ],
+)
+def test_a_models_hooks_on_itself_act_on_its_copy(make_copy):
+    log, images = [], torch.randn(3, 2, 4, 4)
+    model = Watched(log)
+    copied = make_copy(model)
+    copied.gain = 2.0
+    outputs = copied(images)
+    assert (len(copied.outputs), len(model.outputs), log) == (1, 0, [2.0, 2.0])
+    torch.testing.assert_close(outputs, 2 * model(images))
+    outputs.sum().backward()
+    assert not any(parameter.grad.any() for parameter in copied.body[0].parameters())
+
+
+def compile_forward(model):
+    model.forward = torch.compile(model.forward, backend="eager")
+
+
+@pytest.mark.parametrize("wrap", [wrap_forward, compile_forward])
+def test_a_wrapped_forward_runs_the_copy(wrap):
+    model, images = Keywords(), torch.randn(3, 2, 4, 4)
+    wrap(model)
+    wrap_forward(model)
+    branched = add_branches(model, "body.3")
+    outputs = branched(images)
+    torch.testing.assert_close(outputs, model(images))
+    outputs.sum().backward()
+    assert all(parameter.grad is not None for parameter in branched.body.parameters())
+    assert all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_lazy_layers_stay_lazy_in_a_copy_and_are_refused_for_calibration():
+    model = nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d(), nn.Linear(4, 2))
+    branched, inputs = add_branches(model, "2"), torch.randn(5, 3)
+    for copied in (copy_model(model, {}), collapse(branched), branched):
+        assert copied(inputs).shape == (5, 2) and copied[1].running_mean.any()
+    assert model[0].has_uninitialized_params() and model[1].has_uninitialized_params()
+    with pytest.raises(ValueError, match="lazy.*Run the model once"):
+        add_branches(model, "2", batch_norm=True, inputs=inputs)
+    model(inputs)
+    assert branched_names(add_branches(model, "*", batch_norm=True, inputs=inputs)) == ["0", "2"]
 
 
 def test_hooks_and_methods_that_a_copy_can_keep_are_kept():

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from paperlib import add_branches, branch_param_groups, collapse, load_dataset
+from benchmarks import branch_step
+from paperlib import SBLinear, add_branches, branch_param_groups, collapse, load_dataset
 
 OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
@@ -46,6 +47,46 @@ def test_the_collapsed_weight_moves_about_as_far_as_a_plain_one(
     assert distance(naive, make(naive.parameters(), 1e-3), some) > 2 * unit
     moved = distance(evened, make(branch_param_groups(evened, 1e-3, name)), some)
     assert moved / unit == pytest.approx(1, abs=0.15 if name == "sgd" else 0.25)
+
+
+@pytest.fixture(scope="module")
+def image_batches():
+    return branch_step.mnist_batches(steps=20, size=64)
+
+
+@pytest.mark.parametrize("batch_norm", [False, True])
+@pytest.mark.parametrize("layer", branch_step.LAYERS)
+@pytest.mark.parametrize("kind", branch_step.KINDS)
+@pytest.mark.parametrize("name", ["sgd", "adamw"])
+def test_the_outputs_move_within_a_quarter_of_a_plain_layers_at_any_keep(
+    name, kind, layer, batch_norm, image_batches
+):
+    seeds = 3 if layer == "new" else 1  # a new layer starts from other weights than the plain one
+    ratios = branch_step.ratios(image_batches, name, kind, layer, batch_norm, False, seeds)
+    assert ratios == pytest.approx({0.1: 1, 0.3: 1, 0.9: 1}, abs=0.25)
+
+
+@pytest.mark.parametrize(("name", "new", "converted"), [("sgd", 12.5, 2.5), ("adam", 9.402, 4.204)])
+def test_only_a_new_weight_under_batch_norm_is_slowed_further(name, new, converted):
+    def slowed(layer):
+        groups = branch_param_groups(copy.deepcopy(layer), 1, name)
+        return [1 / group["lr"] for group in groups for _ in group["params"]]
+
+    layer = add_branches(nn.Linear(3, 2), "", batch_norm=True, inputs=torch.randn(4, 3))
+    assert slowed(layer) == pytest.approx([converted] * 4, abs=1e-3)
+    layer.reset_parameters()
+    for fresh in (layer, SBLinear(3, 2, batch_norm=True)):
+        assert slowed(fresh) == pytest.approx([new, *[converted] * 3], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adamw"])
+def test_weight_decay_shrinks_a_new_layer_with_batch_norm_alike(name):
+    layer = SBLinear(3, 2, batch_norm=True)
+    expected = [0.95 * parameter.detach() for parameter in layer.parameters()]
+    for parameter in layer.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    OPTIMIZERS[name](branch_param_groups(layer, 0.1, name, weight_decay=0.5)).step()
+    torch.testing.assert_close(list(layer.parameters()), expected)
 
 
 @pytest.mark.parametrize("name", ["sgd", "adamw"])

@@ -340,3 +340,17 @@ def test_stored_state_dicts_load(sample, keep):
     model.load_state_dict(state)
     assert model[0].keep == model[2].keep == (0.8,) * 3
     torch.testing.assert_close(model.eval()(inputs), outputs)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("shape", [(16, 5, 3), (16, 3, 4, 4)])
+def test_batch_norm_gathers_statistics_while_the_masks_are_off(shape, tied):
+    """As `Recipe(statistics="recomputed")` has it do."""
+    options, inputs = {"batch_norm": True, "tied": tied}, 5 + torch.randn(shape)
+    trained = SBLinear(3, 2, **options) if len(shape) == 3 else SBConv2d(3, 2, 3, **options)
+    measured = copy.deepcopy(trained).eval()
+    measured.norm.train()
+    for layer in (trained, measured):
+        layer(inputs)
+    assert measured.norm.running_mean.all()
+    torch.testing.assert_close(measured.state_dict(), trained.state_dict())

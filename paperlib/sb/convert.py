@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from paperlib.sb.calibration import Moments, output_moments
+from paperlib.sb.calibration import Moments, calibrate, output_moments
 from paperlib.sb.choosing import Choice, choose, explained, obstacles_in
 from paperlib.sb.copying import Model, copy_model, customization
 from paperlib.sb.layers import SBConv1d, SBConv2d, SBConv3d, SBLinear, StochasticBranch
@@ -27,27 +27,14 @@ def branched_like(plain: nn.Module, **options: Any) -> StochasticBranch:
     return (SBConv1d, SBConv2d, SBConv3d)[weight.ndim - 3](**options)
 
 
-@torch.no_grad()
-def _imitate(layer: StochasticBranch, plain: nn.Module, moments: Moments | None) -> None:
+def _imitate(layer: StochasticBranch, plain: nn.Module) -> None:
     """Set every branch to W / (pN), so that evaluation equals `plain` (section 4.3)."""
-
-    def spread(source: torch.Tensor, target: torch.Tensor, power: int = 1) -> None:
-        layer.wide.by_branch(target).copy_(source.unflatten(0, (layer.wide.groups, 1, -1)))
-        target.mul_(layer._shares(target) ** power)
-
+    layer.converted = True
     layer.wide.stand_for(plain)
     for name, ours in layer.wide.named_parameters():
         theirs = plain.get_parameter(name)
-        spread(theirs.t() if is_transposed(plain) else theirs, ours)
+        layer.spread(theirs.t() if is_transposed(plain) else theirs, ours)
         ours.requires_grad_(theirs.requires_grad)
-    if (norm := layer.norm) is not None:
-        if moments is not None:
-            spread(moments[0], norm.running_var, power=2)
-            spread(moments[1], norm.running_mean)
-        # The scale and shift undo the normalization.
-        norm.weight.copy_((norm.running_var + norm.eps).sqrt())
-        norm.bias.copy_(norm.running_mean)
-        norm.requires_grad_(layer.wide.weight.requires_grad)
 
 
 def _check_is_model(model: object) -> None:
@@ -74,8 +61,8 @@ def add_branches(
     Args:
         names: names as in `model.named_modules()`, glob patterns or layer types. A pattern or a
             type skips the layers that can't be converted, with a warning.
-        inputs: with `batch_norm`, a typical batch to calibrate it on: the model's argument, a
-            tuple of its arguments, or a mapping of its keywords.
+        inputs: a typical batch, which `batch_norm` needs for calibration: the model's argument,
+            a tuple of its arguments, or a mapping of its keywords.
 
     The other arguments are those of `SBLinear`.
     """
@@ -84,18 +71,16 @@ def add_branches(
     obstacle = obstacles_in(model, batch_norm)
     chosen, skipped = choose(model, wanted, obstacle)
     moments: dict[str, Moments] = {}
-    if batch_norm and inputs is not None:
-        moments = output_moments(model, set(chosen), inputs)
+    if batch_norm:
+        if inputs is None:
+            raise ValueError(
+                "batch_norm=True needs inputs=<a typical batch>, or BatchNorm would rescale these "
+                "layers' outputs in training. If you load a state dict next, any batch will do."
+            )
+        moments = output_moments(model, set(chosen), [inputs])
         unseen = "`inputs` gave it fewer than two finite outputs a unit to calibrate BatchNorm on"
         missed = dict.fromkeys(set(chosen) - set(moments), unseen)
         chosen, skipped = choose(model, wanted, lambda name: obstacle(name) or missed.get(name))
-    elif batch_norm:
-        warnings.warn(
-            "batch_norm=True without `inputs`: in training mode BatchNorm will rescale these "
-            "layers' outputs, which ruins a pretrained model. Pass inputs=<a typical batch> to "
-            "calibrate it.",
-            stacklevel=2,
-        )
     if skipped:
         warnings.warn(f"add_branches skipped {explained(skipped)}", stacklevel=2)
 
@@ -104,7 +89,10 @@ def add_branches(
     for name in chosen:
         plain = model.get_submodule(name)
         layer = branched_like(plain, tied=tied, **options)
-        _imitate(layer, plain, moments.get(name))
+        _imitate(layer, plain)
+        if batch_norm:
+            calibrate(layer, moments[name])
+            layer.norm.requires_grad_(layer.wide.weight.requires_grad)
         layer.label = name
         replacements[plain] = layer.train(plain.training)
     return copy_model(model, replacements)

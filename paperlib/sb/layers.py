@@ -37,6 +37,8 @@ class StochasticBranch(DrawsMasks, StandIn):
     keeps the groups of a grouped convolution apart.
     """
 
+    converted = False  # whether `add_branches` gave it a plain layer's weights
+
     def __init__(
         self, wide: Any, keep: tuple[float, ...], batch_norm: bool, mask: str, tied: bool
     ) -> None:
@@ -53,6 +55,8 @@ class StochasticBranch(DrawsMasks, StandIn):
             return tied_forward(self, input)
         if self.training:
             return self._sample(input)  # each kind of layer arranges its outputs for `_masked_sum`
+        if self.norm is not None and self.norm.training:  # its statistics are being measured anew
+            self._branch_outputs(input.flatten(0, -2) if self.wide.weight.ndim == 2 else input)
         return self.wide.compute(input, *self._collapsed())
 
     def _branch_outputs(self, input: Tensor) -> Tensor:
@@ -90,6 +94,12 @@ class StochasticBranch(DrawsMasks, StandIn):
             return (weights / sum(self.keep)).expand(self.branches, *weights.shape[1:])
         return weights
 
+    @torch.no_grad()
+    def spread(self, plain: Tensor, target: Tensor, power: int = 1) -> None:
+        """Fill each branch of `target` with a plain layer's values, divided by (pN)^power."""
+        self.wide.by_branch(target).copy_(plain.unflatten(0, (self.wide.groups, 1, -1)))
+        target.mul_(self._shares(target) ** power)
+
     def _shares(self, like: Tensor) -> Tensor:
         """1 / (pN) for each wide output, shaped to multiply `like`."""
         shares = 1 / (self._mean_mask() * self.wide.branches)
@@ -99,6 +109,7 @@ class StochasticBranch(DrawsMasks, StandIn):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Give each branch torch's default initialization, divided by pN."""
+        self.converted = False
         self._fill_chances()
         nn.Linear.reset_parameters(self.wide)  # type: ignore[arg-type]  # a convolution's too
         for parameter in self.wide.parameters():
