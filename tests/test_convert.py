@@ -468,7 +468,7 @@ def test_lazy_layers_stay_lazy_in_a_copy_and_are_refused_for_calibration():
     for copied in (copy_model(model, {}), collapse(branched), branched):
         assert copied(inputs).shape == (5, 2) and copied[1].running_mean.any()
     assert model[0].has_uninitialized_params() and model[1].has_uninitialized_params()
-    with pytest.raises(ValueError, match="lazy.*Run the model once"):
+    with pytest.raises(ValueError, match=r"lazy.*Run the model once"):
         add_branches(model, "2", batch_norm=True, inputs=inputs)
     model(inputs)
     assert branched_names(add_branches(model, "*", batch_norm=True, inputs=inputs)) == ["0", "2"]
