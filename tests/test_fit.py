@@ -408,3 +408,15 @@ def test_a_bad_model(make_model, words):
 def test_bad_data(data, words):
     with pytest.raises(DataError, match=words):
         fit(linear, data)
+
+
+def test_a_converted_batch_norm_is_calibrated_on_standardized_rows():
+    torch.manual_seed(0)
+    x = 50 * torch.randn(300, 4) + 200
+    y = x[:, :3].argmax(1)
+    data, plain = (x[:200], y[:200], x[200:], y[200:]), nn.Linear(4, 3)
+    branched = add_branches(plain, "", keep=1, batch_norm=True, inputs=x[:200])
+    recipe = Recipe(rate=1e-9, epochs=1, batch=200, standardize=True)
+    ours = fit(lambda: branched, data, recipe).history.train_loss[1]
+    theirs = fit(lambda: plain, data, recipe).history.train_loss[1]
+    assert abs(ours - theirs) < 1e-3

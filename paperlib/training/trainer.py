@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from paperlib.errors import SettingsError
+from paperlib.sb.calibration import recalibrate
 from paperlib.sb.copying import copy_model
 from paperlib.training import checkpoint, statistics
 from paperlib.training.devices import choose_precision, has_bfloat16, tune_model
@@ -103,6 +104,8 @@ class Trainer:
             self.lane.seed_python(step=0)
             model = tune_model(make_model(), task.device) if task.tuned else own_model(make_model)
             self.model = self.evaluated = task.prepared(model).to(task.device)
+            if not state:
+                recalibrate(self.model, (task.examples(rows)[0] for rows in self._batches(0)[:8]))
             self._frozen = _frozen(model)
             self._train_mode()
             if any(map(is_lazy, [*model.parameters(), *model.buffers()])):
