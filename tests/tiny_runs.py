@@ -53,7 +53,8 @@ def outcome(folder):
     """The records and weights in a folder, without what depends on the clock."""
     found = {path.name: path.read_bytes() for path in folder.glob("weights/*.safetensors")}
     for path in folder.glob("records/*.json"):
-        found[path.name] = json.loads(path.read_text()) | {"seconds": None, "sha256": None}
+        timed = dict.fromkeys(["started", "seconds", "sha256"])
+        found[path.name] = json.loads(path.read_text()) | timed
     return found
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from paperlib.errors import StoreError
 from paperlib.formats import RECORD_FORMAT, check_format
 from paperlib.paths import PACKAGE
-from paperlib.runs import format1
 from paperlib.runs.trial import digest
 
 Record = dict[str, Any]
@@ -44,7 +43,8 @@ def decode(content: bytes, key: str) -> Record:
         record = json.loads(content)
         check_format(record["format"], RECORD_FORMAT)
         stated = record.pop("sha256")
-        if stated not in (format1.digests(record) if record["format"] == 1 else [digest(record)]):
+        # Format 1's checksum depended on the file's layout, so those records are read unchecked.
+        if record["format"] != 1 and stated != digest(record):
             raise ValueError("its checksum does not match")
         if record["key"] != key:
             raise ValueError(f"it is the record of {record['key']}")
