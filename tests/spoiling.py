@@ -24,6 +24,16 @@ def lose_the_device_at_seed_1(*arguments):
     return workers._work(*arguments)
 
 
+def die_at_seed_1(*arguments):
+    def make_trainer(job, device, as_usual=train.make_trainer):
+        if job.trial.seed == 1:
+            os._exit(1)
+        return as_usual(job, device)
+
+    train.make_trainer = make_trainer
+    return workers._work(*arguments)
+
+
 def fail_to_capture(*arguments):
     def refuse():
         torch.rand = torch.randint = None  # the generator is left capturing, and the rest works
@@ -33,8 +43,8 @@ def fail_to_capture(*arguments):
     return workers._work(*arguments)
 
 
-def die(times, jobs, store, *arguments):
+def die(times, parcel, store, *arguments):
     if len(list(store.root.glob("death-*"))) < times:
         (store.root / f"death-{os.getpid()}").touch()
         os._exit(1)
-    return workers._work(jobs, store, *arguments)
+    return workers._work(parcel, store, *arguments)

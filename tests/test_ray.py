@@ -1,7 +1,9 @@
 """A real two-node Ray cluster, on loopback."""
 
+import sys
 from contextlib import suppress
 from dataclasses import replace
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -12,6 +14,17 @@ from paperlib.errors import SettingsError, TrainingError
 from paperlib.runs.schedule import Schedule
 
 TRIALS = [replace(HFC, seed=seed, recipe=replace(HFC.recipe, epochs=8)) for seed in range(6)]
+
+
+@pytest.mark.parametrize(("address", "asked_for"), [("", ["auto"]), ("local", [])])
+def test_with_no_cluster_to_join_none_is_started(address, asked_for, tmp_path, monkeypatch):
+    """With a stand-in for Ray, so that no fault here can start a head, or join someone's."""
+    ray = Mock(is_initialized=lambda: False, init=Mock(side_effect=ConnectionError))
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setenv("RAY_ADDRESS", address)
+    with pytest.raises(SettingsError, match=r"ray start --head.*ray_bootstrap_config\.yaml"):
+        run(tmp_path, TRIALS, backend="ray")
+    assert [call.kwargs["address"] for call in ray.init.call_args_list] == asked_for
 
 
 @pytest.fixture(scope="module")

@@ -1,17 +1,22 @@
-"""How many workers start, and what each may see."""
+"""How many workers start, what each may see, and how a user's code reaches them."""
 
 import os
+import sys
+import threading
+from contextlib import closing
 from dataclasses import replace
+from importlib import import_module
 
+import cloudpickle
 import joblib
 import pytest
 import torch
-from tiny_runs import MLP, run
+from tiny_runs import MLP, mnist, run
 
 from paperlib import Net
-from paperlib.errors import TrainingError
+from paperlib.errors import SettingsError, TrainingError
 from paperlib.runs import memory
-from paperlib.runs.run import _precision
+from paperlib.runs.run import Runner, _precision
 from paperlib.runs.workers import layout, visible_gpu
 
 GIB = 2**30
@@ -76,6 +81,85 @@ def test_a_worker_sees_only_its_own_gpu(tmp_path, monkeypatch):
 def test_the_parent_takes_no_step(tmp_path, monkeypatch):
     monkeypatch.delattr(torch.optim.SGD, "step")
     assert run(tmp_path, [MLP], workers=1).record[0]["steps"] == 12
+
+
+NETWORKS = """
+from functools import cache
+from torch import nn
+import my_project.settings
+
+DROPOUT = 0.0
+
+@cache
+def width():
+    return my_project.settings.SIZES["units"]
+
+class Network(nn.Sequential):
+    slope = 0.0
+
+    def __init__(self):
+        units = width()
+        hidden = nn.Linear(784, units), nn.LeakyReLU(self.slope), nn.Dropout(DROPOUT)
+        super().__init__(nn.Flatten(), *hidden, nn.Linear(units, 10))
+
+def importing_late():
+    from my_project.settings import SIZES
+
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, SIZES["units"]))
+"""
+
+
+@pytest.fixture
+def networks(tmp_path, monkeypatch):
+    """A user's module, in a folder that has no __init__.py."""
+    (folder := tmp_path / "my_project").mkdir()
+    (folder / "networks.py").write_text(NETWORKS)
+    (folder / "settings.py").write_text("SIZES = {'units': 10}")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield import_module("my_project.networks")
+    for name in ("my_project", "my_project.networks", "my_project.settings"):
+        del sys.modules[name]
+
+
+def test_a_worker_trains_the_model_as_its_module_is_now(networks, tmp_path):
+    def with_less_dropout():
+        networks.DROPOUT /= 2
+        return networks.Network()
+
+    def losses(runner):
+        models = (networks.Network, with_less_dropout)
+        trials = [replace(MLP, model=model, seed=seed) for seed, model in enumerate(models)]
+        return list(runner(trials).train_loss)
+
+    options = {"output": tmp_path, "datasets": {"mnist": mnist()}}
+    with closing(Runner("cpu", workers=1, **options)) as in_a_worker:
+        untouched = losses(in_a_worker)
+        networks.DROPOUT = 0.7
+        networks.Network.slope = 0.5
+        networks.my_project.settings.SIZES["units"] = 20
+        there = losses(in_a_worker)
+        here = losses(Runner("cpu", workers=None, **options))
+        assert there == pytest.approx(here, rel=1e-5) != untouched
+        with pytest.raises(SettingsError, match="would import my_project anew"):
+            in_a_worker([replace(MLP, model=networks.importing_late)])
+    assert not cloudpickle.list_registry_pickle_by_value()
+
+
+def test_what_cannot_be_pickled_is_named(tmp_path):
+    lock = threading.Lock()
+    with pytest.raises(SettingsError, match=r"can't be sent to a worker .*_thread\.lock"):
+        run(tmp_path, [replace(MLP, model=lambda: lock)], workers=1)
+
+
+def test_a_failed_import_in_a_worker_is_named(tmp_path):
+    class Absent:
+        def __reduce__(self):
+            return import_module, ("not_installed_there",)
+
+    absent = Absent()
+    with pytest.raises(TrainingError, match="No module named 'not_installed_there'") as raised:
+        run(tmp_path, [replace(MLP, model=lambda: absent)], workers=1)
+    assert "died" not in str(raised.value)
 
 
 def test_trials_of_one_call_share_a_precision():

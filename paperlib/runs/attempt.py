@@ -1,14 +1,12 @@
 """The one loop: train some trials under their locks, and store each state that they yield."""
 
-import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
-from paperlib.errors import PaperlibError, TrainingError
 from paperlib.formats import NewerFormatError
 from paperlib.runs.store import Store
-from paperlib.runs.train import Finished, Job, Spoiled, State
+from paperlib.runs.train import Finished, Job, State
 
 Stream = Callable[[Sequence[Job]], Iterable[tuple[str, State]]]
 Tell = Callable[[str, float], object]  # takes a key, and the share of its steps that is done
@@ -43,15 +41,3 @@ def attempt(jobs: Sequence[Job], store: Store, stream: Stream, tell: Tell) -> Un
             else:
                 tell(key, state)
     return unfinished
-
-
-@contextmanager
-def errors_as_text(jobs: Sequence[Job]) -> Iterator[None]:
-    """In a worker. A traceback, and many an error, would not survive the way to its parent."""
-    try:
-        yield
-    except (PaperlibError, Spoiled):
-        raise
-    except Exception:
-        trials = " or ".join(str(job.trial) for job in jobs)
-        raise TrainingError(f"A trial failed ({trials}):\n{traceback.format_exc()}") from None

@@ -8,22 +8,29 @@ from functools import partial
 from typing import Any
 
 from paperlib.errors import SettingsError
-from paperlib.runs.attempt import Died, Tell, Unfinished, attempt, errors_as_text
+from paperlib.runs.attempt import Died, Tell, Unfinished, attempt
+from paperlib.runs.parcel import Parcel
 from paperlib.runs.store import Store
 from paperlib.runs.train import Job, State, take_turns
 from paperlib.training.devices import tune_process
 
 MOST_AT_ONCE = 4096  # each has a thread here, which stores what it yields
+_NO_CLUSTER = (
+    "backend='ray' joins a running cluster, and found none. Set RAY_ADDRESS to its HOST:PORT, or "
+    "start one with `ray start --head --disable-usage-stats`. A new head asks cloud metadata "
+    "services where it runs, unless ~/ray_bootstrap_config.yaml exists. So first create that "
+    "file, with the line `provider: {type: local}`."
+)
 
 
-def _work(jobs: Sequence[Job], device: str, seconds: float) -> Iterator[tuple[str, State]]:
+def _work(parcel: Parcel, device: str, seconds: float) -> Iterator[tuple[str, State]]:
     tune_process()
-    with errors_as_text(jobs):
+    with parcel.opened() as jobs:
         yield from take_turns(jobs, device, seconds)
 
 
 class RayWorkers:
-    """Joins the cluster that RAY_ADDRESS or `ray start` points to, or else starts one here."""
+    """Joins the cluster that RAY_ADDRESS or `ray start` points to. It never starts one."""
 
     def __init__(self, device: str, store: Store) -> None:
         if device not in ("auto", "cpu", "cuda"):
@@ -38,7 +45,12 @@ class RayWorkers:
         self.streams: set[Any] = set()
         self.owns_connection, self.paused = not ray.is_initialized(), False
         if self.owns_connection:
-            ray.init(include_dashboard=False, logging_level=logging.WARNING)
+            if os.environ.get("RAY_ADDRESS") == "local":  # which makes Ray start a head
+                raise SettingsError(_NO_CLUSTER)
+            try:
+                ray.init(address="auto", logging_level=logging.WARNING)
+            except ConnectionError as error:
+                raise SettingsError(_NO_CLUSTER) from error
         self.on_gpus = device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0
         if device == "cuda" and not self.on_gpus:
             self.close()
@@ -58,7 +70,7 @@ class RayWorkers:
         return self.threads.submit(attempt, jobs, self.store, partial(self._states, seconds), tell)
 
     def _states(self, seconds: float, jobs: Sequence[Job]) -> Iterator[tuple[str, State]]:
-        stream = self.task.remote(jobs, "cuda:0" if self.on_gpus else "cpu", seconds)
+        stream = self.task.remote(Parcel(jobs), "cuda:0" if self.on_gpus else "cpu", seconds)
         self.streams.add(stream)
         try:
             if self.paused:  # just before this began

@@ -4,10 +4,12 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from itertools import islice
 from typing import Any
+
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from paperlib.interrupts import on_interrupt
 from paperlib.runs.attempt import Died, Unfinished
@@ -60,7 +62,10 @@ class Schedule:
         return not self.interrupted and time.monotonic() < self.deadline
 
     def _take(self, count: int) -> list[Job]:
+        """A trial whose worker has died goes on alone, so that it takes no other with it again."""
         keys = list(islice(filter(self.store.is_free, self.waiting), count))
+        if any(self._deaths[key] for key in keys):
+            keys = keys[:1]
         return [replace(self.waiting.pop(key), graphs=self.graphs) for key in keys]
 
     def _wait_for_another_run(self) -> None:
@@ -101,10 +106,10 @@ class Schedule:
                 warnings.warn(f"{cause}, so training goes on eagerly, and slower.", stacklevel=1)
             self.graphs = False
             return again
-        except (Died, BrokenExecutor) as error:
+        except (Died, TerminatedWorkerError) as error:
             self._deaths.update(list(again))
             why = (
-                f"its worker died {ATTEMPTS} times, most likely for lack of memory. Use fewer "
+                f"its worker died {ATTEMPTS} times. If the system killed it, use fewer "
                 f"workers or a smaller width. The last error was: {error}"
             )
             return {key: why if self._deaths[key] >= ATTEMPTS else "" for key in again}

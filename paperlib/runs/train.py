@@ -5,6 +5,7 @@ Nothing here touches the disk or starts a process.
 
 import os
 import platform
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +31,8 @@ from paperlib.training.trainer import Trainer
 REPORT_SECONDS = 0.5
 GRAPHED_STEPS_PER_TURN = 16
 OUTPUTS = ":test_outputs"  # kept beside the weights, for a user's metric
+# Most of torch's allocators raise a plain RuntimeError.
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|ALLOC_FAILED")
 
 
 @dataclass(frozen=True)
@@ -182,7 +185,7 @@ def take_turns(
                 if not still_works(where):
                     raise Spoiled(f"{type(error).__name__}: {error}", key) from error
                 exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
-                if not exhausted and "can't allocate memory" not in str(error):
+                if not exhausted and not _NO_MEMORY.search(str(error)):
                     raise
                 state = "it ran out of memory. Use fewer workers or a smaller width"
             if state is not None:

@@ -18,8 +18,9 @@ from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
 from paperlib.errors import TrainingError
 from paperlib.interrupts import on_interrupt
-from paperlib.runs.attempt import Tell, Unfinished, attempt, errors_as_text
+from paperlib.runs.attempt import Tell, Unfinished, attempt
 from paperlib.runs.memory import memory_limit
+from paperlib.runs.parcel import Parcel
 from paperlib.runs.store import Store
 from paperlib.runs.train import Job, Spoiled, take_turns
 from paperlib.training.devices import tune_process
@@ -63,9 +64,9 @@ def _start(parent: Any) -> None:
     gc.freeze()  # or loky's collection after each trial walks all that torch has loaded
 
 
-def _work(jobs: Sequence[Job], store: Store, device: str, seconds: float) -> Unfinished:
+def _work(parcel: Parcel, store: Store, device: str, seconds: float) -> Unfinished:
     stream = partial(take_turns, device=device, seconds=seconds, paused=_paused.is_set)
-    with errors_as_text(jobs):
+    with parcel.opened() as jobs:
         return attempt(jobs, store, stream, lambda *progress: _parent.send(progress))
 
 
@@ -109,8 +110,15 @@ class LocalWorkers:
             worker.close()
             self.workers[self.workers.index(worker)] = worker = _Worker(worker.device)
         device = "cuda:0" if self.on_gpus else worker.device
-        with on_interrupt(signal.SIG_IGN):  # which a new process inherits from its first moment
-            worker.future = worker.executor.submit(_work, jobs, self.store, device, seconds)
+        parcel = Parcel(jobs)
+        try:
+            with on_interrupt(signal.SIG_IGN):  # which a new process inherits from its first moment
+                # loky watches a process that it starts after a rest only from the next submit on.
+                worker.executor.submit(int)
+                worker.future = worker.executor.submit(_work, parcel, self.store, device, seconds)
+        except process_executor.TerminatedWorkerError as error:  # it died while it was idle
+            worker.future = Future()
+            worker.future.set_exception(error)
         return worker.future
 
     def listen(self, tell: Tell) -> None:
