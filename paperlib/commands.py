@@ -83,13 +83,13 @@ def run(
             except TrainingError as error:
                 print(f"paperlib: {error}", file=sys.stderr)
                 failed = True
-    repeats: dict[str, list[Record]] = {}
+    repeats: dict[tuple[str, str], list[Record]] = {}  # the seeds of each trial
     for key, (trial, record) in runner.seen.items():
         if record:
-            label = f"{key.rpartition('-')[0]} {str(trial).rpartition(',')[0]}"
-            repeats.setdefault(label, []).append(record)
-    for label, records in repeats.items():
-        print(f"{label.partition(' ')[2]}: {_outcome(records)}")
+            key_without_seed = key.rpartition("-")[0]
+            repeats.setdefault((key_without_seed, trial.label), []).append(record)
+    for (_, label), records in repeats.items():
+        print(f"{label}: {_outcome(records)}")
     print(runner.report())
     return int(failed)
 
@@ -100,8 +100,8 @@ def status(
     if names in ([], ["all"]):
         names = [*shipped(), *["study"] * (flags.get("profile", "cpu") == "cpu")]
     work = list(_work(names, flags, stages, every=True))
-    own_data = any("dataset" in part.values for part in work)
-    survey, line = Survey(Store(output), name, own_data), "{:<36} {:<7} {:>5} {:>7} {:>7}".format
+    survey = Survey(Store(output), name)
+    line = "{:<36} {:<7} {:>5} {:>7} {:>7}".format
     print(f"Trials in {output}\n{line('experiment', 'profile', 'done', 'partial', 'missing')}")
     for part in work:
         for plan in part.plans:

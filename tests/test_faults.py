@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -170,9 +171,55 @@ def test_divergence_is_a_result_and_running_out_of_memory_costs_one_trial(tmp_pa
         assert "2 of 3 trials are done. 1 of them diverged.\n" in str(raised.value)
 
 
-def test_a_killed_worker_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "_work", partial(spoiling.die, 1))
-    assert len(run(tmp_path, [MLP], workers=1)) == len(list(tmp_path.glob("death-*"))) == 1
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        RuntimeError("MPS backend out of memory (MPS allocated: 17 GB)"),
+        RuntimeError("DefaultCPUAllocator: not enough memory: you tried to allocate 8 GB"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
+def test_after_a_lack_of_memory_the_error_names_the_run_that_keeps_the_rest(error, tmp_path):
+    def greedy():
+        raise error
+
+    def modest():
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 10))
+
+    first, second = (replace(trial, model=modest) for trial in SEEDS[:2])
+    with pytest.raises(TrainingError, match="ran out of memory") as raised:
+        run(tmp_path, [replace(first, model=greedy), second])
+    name = re.search(r'run="(\w+)"', str(raised.value))[1]
+    assert list(run(tmp_path, [first, second], run=name).reused) == [False, True]
+
+
+@posix_only
+def test_a_worker_that_dies_during_or_after_a_rest_is_replaced(tmp_path, monkeypatch):
+    def executor():
+        return runner._local.workers[0].executor
+
+    def too_long(*_):
+        pytest.fail("the run still waits for a dead worker")
+
+    monkeypatch.setattr(workers, "IDLE_SECONDS", 2)
+    before = signal.signal(signal.SIGALRM, too_long)
+    signal.alarm(300)
+    runner = Runner("cpu", workers=1, output=tmp_path, datasets={"mnist": mnist()})
+    try:
+        runner(SEEDS[:1])
+        wait_until(lambda: not executor()._processes)
+        monkeypatch.setattr(workers, "IDLE_SECONDS", 300)
+        monkeypatch.setattr(workers, "_work", partial(spoiling.die, 1))
+        assert len(runner(SEEDS[:2])) == 2 and len(list(tmp_path.glob("death-*"))) == 1
+
+        os.kill(*executor()._processes, signal.SIGKILL)
+        wait_until(lambda: executor()._flags.broken)
+        assert len(runner(SEEDS)) == 3
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)
+        runner.close()
 
 
 def test_a_killed_worker_is_not_replaced_for_ever(tmp_path, monkeypatch):
@@ -211,6 +258,13 @@ def spoiled_by(tmp_path, monkeypatch):
 def test_a_cuda_error_fails_one_trial_and_the_rest_get_a_new_worker(spoiled_by, tmp_path):
     with pytest.raises(TrainingError, match=r"seed 1\): .* an illegal memory access"):
         spoiled_by(spoiling.lose_the_device_at_seed_1)
+    assert sorted(path.stem[-1] for path in files(tmp_path)) == ["0", "2"]
+
+
+def test_a_trial_that_kills_its_worker_fails_alone(spoiled_by, tmp_path, monkeypatch):
+    monkeypatch.setattr("paperlib.runs.schedule.ATTEMPTS", 2)
+    with pytest.raises(TrainingError, match=r"seed 1\): its worker died"):
+        spoiled_by(spoiling.die_at_seed_1)
     assert sorted(path.stem[-1] for path in files(tmp_path)) == ["0", "2"]
 
 

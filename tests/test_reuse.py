@@ -6,16 +6,21 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
-from tiny_runs import HFC, MLP, keys, mnist, outcome, run
+from tiny_runs import HFC, MLP, keys, mnist, outcome, run, trainer
 from torch import nn
 from torch.nn import functional as F
 
-from paperlib import paths
-from paperlib.errors import SettingsError, TrainingError
+from paperlib import Data, Net, Recipe, Trial, paths, recorded
+from paperlib.errors import DataMissingError, SettingsError, TrainingError
 from paperlib.runs import edition
+from paperlib.runs.inputs import Inputs
 from paperlib.runs.run import Runner
+from paperlib.runs.status import Survey
+from paperlib.runs.store import Store
 
 
 def linear():
@@ -86,6 +91,82 @@ def test_the_step_of_branches_is_in_the_name_only_of_networks_that_have_them():
         return {replace(trial, recipe=recipe).design for recipe in recipes}
 
     assert (len(designs(MLP)), len(designs(HFC))) == (2, 1)
+
+
+@pytest.fixture
+def certified(monkeypatch):
+    monkeypatch.setattr(edition, "CERTIFIED", edition.LOADED)
+
+
+def at_the_plain_step(trial, **changes):
+    return replace(trial, recipe=replace(trial.recipe, branch_step="plain", **changes))
+
+
+def test_only_trials_whose_rates_may_be_corrected_have_a_new_key(certified):
+    inputs = Inputs({"mnist": mnist()})
+    baseline = replace(MLP, model=Net("mlp3", {"variant": "baseline"}))
+    branched_hfc = replace(HFC, model=Net("hfc", {"change": "stochastic_branch"}))
+    unbranched = [HFC, at_the_plain_step(baseline), at_the_plain_step(baseline, loss=doubled)]
+    corrected = [at_the_plain_step(MLP), at_the_plain_step(OWN), branched_hfc]
+    codes = [inputs.code(trial, "mine") for trial in (MLP, OWN, *unbranched, *corrected)]
+    assert codes == ["", "6f8f4a61", "", "", "6f8f4a61", "c2", "6f8f4a61c2", "c2"]
+
+
+@pytest.mark.parametrize("trial", [MLP, OWN])
+def test_the_old_corrections_records_and_checkpoints_are_left_alone(trial, tmp_path, monkeypatch):
+    trials = [replace(at_the_plain_step(trial), seed=seed) for seed in (0, 1)]
+    with monkeypatch.context() as patch:
+        patch.setattr("paperlib.runs.inputs.CORRECTION", "")
+        finished, unfinished = keys(run(tmp_path, trials, run="mine"))
+    store = Store(tmp_path)
+    store.record_path(unfinished).unlink()
+    store.write_checkpoint(unfinished, trainer(trials[1]).save())
+    assert not run(tmp_path, trials, run="mine").reused.any()
+    assert store.read(finished) and store.checkpoint_path(unfinished).exists()
+
+
+def test_figure_3_keeps_its_records_of_the_old_correction(certified, monkeypatch):
+    key = "mlp3-37f94cca5733-35914650-1"
+    store = Store(paths.results_folder())
+    spec = store.read(key)["spec"]
+    trial = Trial(Net("mlp3", spec["options"]), Data("mnist"), Recipe(**spec["recipe"]), 1)
+    trial = replace(trial, probes=tuple(spec["probes"]))
+    assert keys(recorded([trial])) == [key]
+    assert Survey(store, None)([trial]).empty
+    monkeypatch.setattr("paperlib.runs.inputs.load_dataset", Mock(side_effect=DataMissingError))
+    assert Survey(store, None)([trial]).empty
+
+
+@pytest.mark.parametrize("change", [{"image_size": 14}, {"stand_in": True}])
+def test_a_record_answers_only_for_the_images_that_it_was_trained_on(change):
+    recipe = Recipe("sgd", 0.01, epochs=30, batch=128, warmup=1, standardize=True)
+    network = Net("mlp3", {"variant": "baseline", "width": 1})
+    trial = Trial(network, Data("mnist"), recipe, 1, ("activations",))
+    assert len(recorded([trial])) == 1
+    assert recorded([replace(trial, data=Data("mnist", **change))]).empty
+
+
+def save_digits(file, shift=0):
+    images, labels = mnist().test_images[:60, 0].numpy(), mnist().test_labels[:60].numpy() % 2
+    np.savez(file, x_train=images, y_train=np.roll(labels, shift), x_test=images, y_test=labels)
+
+
+def test_a_runner_sees_that_its_data_file_was_corrected(tmp_path):
+    trial = replace(MLP, data=Data(str(tmp_path / "digits.npz")))
+    get = Runner("cpu", workers=None, output=tmp_path)
+    reused = []
+    for shift in (1, 1, 0):
+        save_digits(trial.data.name, shift)
+        reused.append(get([trial]).reused.item())
+    assert reused == [False, True, False]
+
+
+def test_status_finds_trials_whose_data_has_another_name_once_it_is_loaded(tmp_path):
+    save_digits(tmp_path / "digits.npz")
+    for name in (str(tmp_path / "digits.npz"), "MNIST"):
+        trial = replace(MLP, data=Data(name, train=60, test=60))
+        trained = run(tmp_path, [trial])
+        assert keys(Survey(Store(tmp_path), None)([trial])) == keys(trained)
 
 
 def test_the_shipped_source_is_certified():

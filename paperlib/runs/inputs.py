@@ -15,6 +15,9 @@ from paperlib.runs.train import Job
 from paperlib.runs.trial import Net, Trial, digest
 from paperlib.training.probes import PROBES
 
+# Ends the code's part of a key. Trials without it took an earlier correction of SB layers' rates.
+CORRECTION = "c2"
+
 
 class Inputs:
     """Loads each data set once. `given` are loaded ones by name; `images` must be there if set."""
@@ -22,6 +25,10 @@ class Inputs:
     def __init__(self, given: Mapping[str, Any], images: int = 0, download: bool = True) -> None:
         self.given, self.images, self.download = given, images, download
         self._edition = edition()
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop what was loaded, so that the next job reads its files as they are then."""
         self._datasets: dict[tuple[object, ...], Any] = {}
         self._parts: dict[tuple[Data, int], dict[str, Any]] = {}
         self._weights: dict[str, tuple[dict[str, Any], str]] = {}
@@ -37,11 +44,16 @@ class Inputs:
             weights, of_weights = self._pretrained(net.weights)
             checksum = hashlib.sha256((checksum + of_weights).encode()).hexdigest()
         trial = replace(trial, data=replace(trial.data, name=dataset.name, checksum=checksum))
+        parts = self._split(dataset, trial.data, trial.seed * trial.data.redrawn)
+        key = trial.key(self.code(trial, run))
+        return Job(trial, key, parts, dataset.description(), LOADED, weights)
+
+    def code(self, trial: Trial, run: str) -> str:
+        """The part of the trial's key that stands for its code."""
         code = self._edition if isinstance(trial.model, Net) else ""
         if trial.is_own:
             code = digest([code, run, repr(sorted(trial.labels.items()))])[:8]
-        parts = self._split(dataset, trial.data, trial.seed * trial.data.redrawn)
-        return Job(trial, trial.key(code), parts, dataset.description(), LOADED, weights)
+        return code + CORRECTION if trial.takes_corrected_rates else code
 
     def _dataset(self, data: Data) -> Any:
         if (name := (data.name, data.image_size, data.stand_in)) not in self._datasets:

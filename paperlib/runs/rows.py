@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -45,18 +46,27 @@ def rows(trials: Sequence[Trial], records: Sequence[Record | None]) -> pd.DataFr
     return pd.DataFrame(columns=list(columns)).astype(columns)
 
 
-def stored_keys(trial: Trial, folder: Path) -> list[str]:
-    """Its files there under the shipped code, on any copy of its data. No data is loaded."""
-    return sorted(path.stem for path in folder.glob(f"{trial.design}-*-{trial.seed}.*"))
+def stored_keys(trial: Trial, folder: Path, code: str = "") -> list[str]:
+    """Its files there, on any copy of its data. `code` is as in a key. No data is loaded."""
+    pattern = replace(trial, data=replace(trial.data, checksum="*")).key(code)
+    return sorted(path.stem for path in folder.glob(f"{pattern}.*"))
+
+
+def find_record(trial: Trial, store: Store, code: str = "") -> Record | None:
+    """Its record on the whole published data set, at its image size. No data is loaded."""
+    if trial.data.stand_in:
+        return None
+    for key in stored_keys(trial, store.root / "records", code):
+        record = store.read(key)
+        if record and record["data"]["complete"]:
+            image_size = record["spec"]["data"].get("image_size", 0)  # before format 3, none
+            if image_size == trial.data.image_size:
+                return record
+    return None
 
 
 def recorded(trials: Iterable[Trial]) -> pd.DataFrame:
     """The rows of `trials` as we trained them, or none at all unless every one is in results/."""
     store, trials = Store(paths.results_folder()), list(trials)
-
-    def find(trial: Trial) -> Record | None:
-        records = map(store.read, stored_keys(trial, store.root / "records"))
-        return next((record for record in records if record and record["data"]["complete"]), None)
-
-    records = [find(trial) for trial in trials]
+    records = [find_record(trial, store) for trial in trials]
     return rows(trials, records if all(records) else [None] * len(trials))

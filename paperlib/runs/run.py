@@ -57,9 +57,10 @@ class Runner:
         self.seen: dict[str, tuple[Trial, Record | None]] = {}  # all that it was asked for
         self._inputs: Inputs = Inputs(self.datasets, self.images)
         self._deadline: float = math.inf  # the minutes count from the first training
-        self._local: dict[tuple[str, ...], LocalWorkers] = {}
+        self._local: LocalWorkers | None = None
 
     def __call__(self, trials: Iterable[Trial]) -> pd.DataFrame:
+        self._inputs.forget()  # a file may have been corrected since the last call
         asked = self._jobs(list(trials))
         jobs = {job.key: job for job in asked}
         records, failures = self._read(jobs)
@@ -73,6 +74,7 @@ class Runner:
             self.seen |= {key: (jobs[key].trial, record) for key, record in records.items()}
         if failures:
             lines = [f"Failed ({jobs[key].trial}): {why}." for key, why in failures.items()]
+            lines.append(self._how_to_go_on(job.trial for job in asked))
             raise TrainingError("\n".join([*lines, self.report()]))
         results = [record for trial, record in self.seen.values() if record and trial.data.tested]
         if len(records) < len(jobs) and not results:
@@ -130,7 +132,7 @@ class Runner:
         return schedule
 
     def _workers(self, trials: int, paused: Any) -> tuple[Any, int]:
-        """And the threads of a trial."""
+        """The workers for so many trials, and the number of threads that each trial gets."""
         if self.backend == "ray":
             from paperlib.runs.ray_workers import RayWorkers
 
@@ -141,10 +143,10 @@ class Runner:
         if self.workers is None:
             return ThisProcess(self._devices[0], self.store, paused), torch.get_num_threads()
         devices, threads = layout(self._devices, self.workers, trials)
-        if tuple(devices) not in self._local:
+        if not self._local or self._local.slots() != len(devices):
             self.close()
-            self._local[tuple(devices)] = LocalWorkers(devices, self.store)
-        return self._local[tuple(devices)], threads
+            self._local = LocalWorkers(devices, self.store)
+        return self._local, threads
 
     def _how_to_go_on(self, trials: Iterable[Trial]) -> str:
         named = f' with run="{self.name}"' * any(trial.is_own for trial in trials)
@@ -161,8 +163,9 @@ class Runner:
 
     def close(self) -> None:
         """End the workers now. Left alone, they end after a few idle seconds."""
-        while self._local:
-            self._local.popitem()[1].close()
+        if self._local:
+            self._local.close()
+        self._local = None
 
 
 def _precision(trials: Sequence[Trial], on_gpus: bool) -> str:

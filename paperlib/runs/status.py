@@ -10,16 +10,20 @@ import pandas as pd
 from paperlib.errors import DataMissingError
 from paperlib.formats import NewerFormatError
 from paperlib.runs.record import Record
-from paperlib.runs.rows import rows, stored_keys
+from paperlib.runs.rows import find_record, rows
 from paperlib.runs.store import Store
 from paperlib.runs.trial import Trial
+
+# Spelled out here, since the readers' own lists load torch.
+_PUBLISHED = ("mnist", "fashion-mnist", "cifar10", "cifar100", "voc2007", "voc2011", "voc2012")
 
 
 class Survey:
     """Takes the place of `run` in an experiment, and counts instead of training."""
 
-    def __init__(self, store: Store, run: str | None, own_data: bool) -> None:
-        self.store, self.run, self.own_data = store, run, own_data
+    def __init__(self, store: Store, run: str | None) -> None:
+        self.store = store
+        self.run = run or ""
         self.counted: dict[tuple[object, ...], str] = {}
         self.searching = False  # if so, more trials follow once their rates are chosen
         files = [*store.root.glob("records/*"), *store.root.glob("checkpoints/*")]
@@ -32,23 +36,27 @@ class Survey:
 
         return Inputs({}, download=False)
 
-    def _key(self, trial: Trial) -> str:
-        """Data is loaded only if there may be a file to check it against."""
-        if not (trial.design in self._designs or self.own_data or trial.data.stand_in):
-            return ""
+    def _look_up(self, trial: Trial) -> tuple[Record | None, float]:
+        """Its record, and the share of its steps that a checkpoint holds."""
+        # Any other data gets its name, and so its trial gets its design, only as it is loaded.
+        is_published = trial.data.name in _PUBLISHED and not trial.data.stand_in
+        if is_published and trial.design not in self._designs:
+            return None, 0
         try:
-            return self._inputs.job(trial, self.run or "").key
+            key = self._inputs.job(trial, self.run).key
         except DataMissingError:  # so its name is all that there is to tell by
-            return next(iter(stored_keys(trial, self.store.root / "records")), "")
+            return find_record(trial, self.store, self._inputs.code(trial, self.run)), 0
+        return self.store.read(key), self.store.share_done(key)
 
     def _find(self, trial: Trial) -> Record | None:
-        key, record = self._key(trial), None
         try:
-            record = self.store.read(key) if key else None
+            record, share = self._look_up(trial)
         except NewerFormatError as error:
             warnings.warn(f"{error}.", stacklevel=1)
-        state = "done" if record else "partial" if key and self.store.share_done(key) else "missing"
-        self.counted[trial.design, trial.seed, trial.is_own and str(trial)] = state
+            record, share = None, 0
+        state = "done" if record else "partial" if share else "missing"
+        name = (trial.design, trial.seed, trial.data.image_size, trial.is_own and str(trial))
+        self.counted[name] = state
         self.searching |= not (record or trial.data.tested)
         return record
 

@@ -53,6 +53,17 @@ class Trial:
         return not isinstance(self.model, Net) or any(map(callable, vars(self.recipe).values()))
 
     @property
+    def _names_branches(self) -> bool:
+        options = self.net.options
+        return "SB" in options.get("variant", "") or "stochastic_branch" in options.values()
+
+    @property
+    def takes_corrected_rates(self) -> bool:
+        """Whether `branch_step` may lower some of its rates. A user's model may have SB layers."""
+        may_have_branches = self._names_branches or not isinstance(self.model, Net)
+        return self.recipe.branch_step == "plain" and may_have_branches
+
+    @property
     def variant(self) -> Any:
         return self.labels.get("variant", self.net.options.get("variant", self.net.name))
 
@@ -67,9 +78,8 @@ class Trial:
     @property
     def design(self) -> str:
         """Names what its repeats share: all but the seed, the code and the copy of the data."""
-        spec, options = self.spec(defaults=False), self.net.options
-        branched = "SB" in options.get("variant", "") or "stochastic_branch" in options.values()
-        if self.recipe.branch_step != "paper" and (branched or self.is_own):
+        spec = self.spec(defaults=False)
+        if self.recipe.branch_step != "paper" and (self._names_branches or self.is_own):
             spec["recipe"]["branch_step"] = self.recipe.branch_step
         return f"{self.net.name}-{digest(spec)[:12]}"
 
@@ -77,9 +87,14 @@ class Trial:
         """Names its files, once its data is loaded. `edition` stands for its code."""
         return f"{self.design}{edition and '_'}{edition}-{self.data.checksum[:8]}-{self.seed}"
 
-    def __str__(self) -> str:
+    @property
+    def label(self) -> str:
+        """In words, what its seeds share."""
         words = map(str, [self.data.name, self.net.name, self.variant, *self.labels.values()])
-        return f"{' '.join(dict.fromkeys(words))} at rate {self.recipe.rate:g}, seed {self.seed}"
+        return f"{' '.join(dict.fromkeys(words))} at rate {self.recipe.rate:g}"
+
+    def __str__(self) -> str:
+        return f"{self.label}, seed {self.seed}"
 
 
 def digest(value: Any) -> str:
