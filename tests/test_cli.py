@@ -138,7 +138,7 @@ def test_paper_refuses_partial_data_and_others_state_its_size(paperlib, tmp_path
     ("line", "words"),
     [
         ("run tabel2", "Did you mean 'table2'?"),
-        ("run table2 --profile papr", "Allowed: smoke, quick, cpu, paper"),
+        ("run table2 --profile papr", "Allowed: smoke, quick, short, cpu, paper"),
         ("run table2 --trials -1", "a whole number, 0 or more"),
         ("run table2 --epochs 1.5", "a whole number, 0 or more"),
         ("run table2 --width nan", "a number, 0 or more"),
@@ -151,8 +151,8 @@ def test_paper_refuses_partial_data_and_others_state_its_size(paperlib, tmp_path
         ("run sb_table5 --weights vgg.pth", "Set width to 1"),
         ("run table2 --precision bf16", "Allowed: auto, float32, bfloat16"),
         ("run table2 --images 70000", "more than the 60,000 training images"),
-        ("run study --stages 12", "Allowed: 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11"),
-        ("run study --epochs 1 --variants SB", "has no parameter 'variants'"),
+        ("run study --stages 99", "Allowed: 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12"),
+        ("run study --epochs 1 --weights vgg.pth", "has no parameter 'weights'"),
         ("run table2 --epoch 3", "Did you mean 'epochs'?"),
         ("run table2 --stages 1", "Only the study has stages"),
         ("run table2 --trials-per-gpu 40", "from 1 to 16"),
@@ -173,7 +173,7 @@ def test_generated_data_cannot_reach_results(paperlib):
 def test_status_lists_every_experiment_and_every_stage(paperlib):
     said = paperlib("status")[1]
     assert all(f" {name} cpu 0 0 " in said for name in shipped())
-    assert all(f" stage {stage}: " in said for stage in range(1, 12))
+    assert all(f" stage {stage}: " in said for stage in range(1, 18))
     assert "sb_table3 cpu 0 0 8 and more once rates are chosen" in said
 
 
@@ -206,7 +206,7 @@ def test_the_paper_profile_is_the_papers_protocol():
     trials = asked("table2", profile="paper")
     assert len({trial.key() for trial in trials}) == 96
     settings = {(t.recipe.epochs, t.recipe.batch, t.net.options["width"]) for t in trials}
-    assert settings == {(300, 120, 1)} and not any(trial.data.train for trial in trials)
+    assert settings == {(300, 240, 1)} and not any(trial.data.train for trial in trials)
 
 
 def test_each_slurm_task_has_its_own_seed_and_all_share_one_search():
