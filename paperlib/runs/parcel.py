@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from paperlib.errors import PaperlibError, SettingsError, TrainingError
 from paperlib.runs import pickling
@@ -20,7 +21,8 @@ class Parcel:
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.names = " or ".join(str(job.trial) for job in jobs)
-        self.other_fields = [vars(job) | {"trial": None} for job in jobs]  # no copy of the data
+        # The data goes apart from the pickle, which would be one more copy of it.
+        self.fields: list[dict[str, Any]] = [vars(job) | {"trial": None} for job in jobs]
         self.modules = pickling.users_modules()
         try:
             self.trials = pickling.dumps([job.trial for job in jobs], self.modules)
@@ -37,7 +39,7 @@ class Parcel:
             sys.modules.pop(name, None)  # an earlier job may have imported it
         sys.meta_path.insert(0, self)
         try:
-            pairs = zip(self.other_fields, pickle.loads(self.trials), strict=True)
+            pairs = zip(self.fields, pickle.loads(self.trials), strict=True)
             yield [Job(**fields | {"trial": trial}) for fields, trial in pairs]
         except (PaperlibError, Spoiled):
             raise
