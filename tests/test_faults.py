@@ -208,7 +208,9 @@ def test_a_worker_that_dies_during_or_after_a_rest_is_replaced(tmp_path, monkeyp
     runner = Runner("cpu", workers=1, output=tmp_path, datasets={"mnist": mnist()})
     try:
         runner(SEEDS[:1])
-        wait_until(lambda: not executor()._processes)
+        resting = list(executor()._processes)
+        wait_until(lambda: not any(map(psutil.pid_exists, resting)))
+        time.sleep(1)  # until loky has seen it end, or it would start the next one itself
         monkeypatch.setattr(workers, "IDLE_SECONDS", 300)
         monkeypatch.setattr(workers, "_work", partial(spoiling.die, 1))
         assert len(runner(SEEDS[:2])) == 2 and len(list(tmp_path.glob("death-*"))) == 1
