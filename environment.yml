@@ -17,6 +17,8 @@ dependencies:
   - pandas>=2.2
   - numba>=0.60
   - scipy>=1.13
+  - scikit-learn>=1.5
+  - cloudpickle>=3
   - filelock>=3.30
   - joblib>=1.5.3
   - openpyxl>=3.1

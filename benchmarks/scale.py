@@ -56,7 +56,7 @@ def large_store(count: int = 3000) -> str:
         for job in (inputs.job(trial, "") for trial in trials):
             store.write(record | {"key": job.key, "spec": job.trial.spec(), "history": history})
         found: list[int] = []
-        status = cpu_seconds(lambda: found.append(len(Survey(store, None, False)(trials))))
+        status = cpu_seconds(lambda: found.append(len(Survey(store, None)(trials))))
         with patch.object(paths, "results_folder", lambda: store.root):
             reading = cpu_seconds(lambda: found.append(len(recorded(trials))))
     assert found == [count, count]

@@ -6,7 +6,7 @@ from paperlib.errors import SettingsError
 from paperlib.paths import PACKAGE
 
 # This source computes what the code behind results/ did, as tests/test_signature.py checks.
-CERTIFIED = "8bb9bafe"
+CERTIFIED = "3968925f"
 
 _SOURCE = ("hfc/*", "sb/*", "voc/*", "training/*", "data/dataset", "runs/networks", "runs/train")
 _NO_PART_IN_A_TRIAL = ("authors", "digit", "ensemble_kernel", "ensembles", "fit")
