@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from paperlib import Data, Recipe, compare, load_dataset
+from paperlib.comparing import bootstrap
 from paperlib.data.dataset import Dataset
-from paperlib.runs import bootstrap
 
 # The spread of an example's margin: from seed to seed, from model to model, and from both.
 SOURCES = {

@@ -7,7 +7,7 @@ import torch
 
 from paperlib import Data, Net, Recipe, Trial
 from paperlib.runs.inputs import Inputs
-from paperlib.runs.train import make_trainer
+from paperlib.runs.trainers import make_trainer
 from paperlib.training.trainer import Trainer
 
 _AUGMENTATION = ("rotate", "translate", "narrow", "erase")

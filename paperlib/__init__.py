@@ -8,15 +8,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from paperlib.cells import experiment_of
+    from paperlib.comparing.compare import compare
+    from paperlib.comparing.fit import fit
     from paperlib.data.load import load_dataset
     from paperlib.data.selection import Data
     from paperlib.hfc.augment import augment_digits
     from paperlib.hfc.digit import prepare_digit
     from paperlib.hfc.ensembles import search_ensembles
     from paperlib.hfc.network import FilterCapsules, HFCNet
-    from paperlib.plan import Plan, choose
-    from paperlib.runs.compare import compare
+    from paperlib.notebook.cells import experiment_of
+    from paperlib.notebook.plan import Plan, choose
     from paperlib.runs.rows import recorded
     from paperlib.runs.run import run
     from paperlib.runs.trial import Net, Trial
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from paperlib.sb.convert import add_branches, collapse
     from paperlib.sb.layers import SBConv2d, SBLinear
     from paperlib.sb.param_groups import branch_param_groups
-    from paperlib.training.fit import fit
     from paperlib.training.recipe import Recipe
     from paperlib.training.standardized import Standardized
 
@@ -62,7 +62,7 @@ _HOMES = {
     "FilterCapsules": "hfc.network",
     "HFCNet": "hfc.network",
     "Net": "runs.trial",
-    "Plan": "plan",
+    "Plan": "notebook.plan",
     "Recipe": "training.recipe",
     "SBConv2d": "sb.layers",
     "SBLinear": "sb.layers",
@@ -72,11 +72,11 @@ _HOMES = {
     "augment_digits": "hfc.augment",
     "best_rates": "runs.tune",
     "branch_param_groups": "sb.param_groups",
-    "choose": "plan",
+    "choose": "notebook.plan",
     "collapse": "sb.convert",
-    "compare": "runs.compare",
-    "experiment_of": "cells",
-    "fit": "training.fit",
+    "compare": "comparing.compare",
+    "experiment_of": "notebook.cells",
+    "fit": "comparing.fit",
     "load_dataset": "data.load",
     "prepare_digit": "hfc.digit",
     "recorded": "runs.rows",

@@ -1,4 +1,4 @@
-from paperlib.cli import main
+from paperlib.notebook.cli import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -5,8 +5,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from paperlib.formats import NewerFormatError
+from paperlib.runs.job import Finished, Job
 from paperlib.runs.store import Store
-from paperlib.runs.train import Finished, Job, State
+from paperlib.runs.train import State
 
 Stream = Callable[[Sequence[Job]], Iterable[tuple[str, State]]]
 Tell = Callable[[str, float], object]  # takes a key, and the share of its steps that is done

@@ -5,11 +5,12 @@ import hashlib
 from paperlib.errors import SettingsError
 from paperlib.paths import PACKAGE
 
-# This source computes what the code behind results/ did, as tests/test_signature.py checks.
-CERTIFIED = "3968925f"
+# This source computes what the code behind results/ did, as tests/project/test_signature.py checks.
+CERTIFIED = "9a9c8dd1"
 
-_SOURCE = ("hfc/*", "sb/*", "voc/*", "training/*", "data/dataset", "runs/networks", "runs/train")
-_NO_PART_IN_A_TRIAL = ("authors", "digit", "ensemble_kernel", "ensembles", "fit")
+_SOURCE: tuple[str, ...] = ("hfc/*", "sb/*", "voc/*", "training/*", "data/dataset")
+_SOURCE += ("runs/networks", "runs/probes", "runs/trainers")
+_NO_PART_IN_A_TRIAL = ("authors", "digit", "ensemble_kernel", "ensembles")
 
 
 def source_hash() -> str:

@@ -10,10 +10,10 @@ from paperlib.data.load import load_dataset
 from paperlib.data.selection import Data
 from paperlib.errors import DataError, SettingsError, check_choice
 from paperlib.runs.edition import LOADED, edition
+from paperlib.runs.job import Job
 from paperlib.runs.networks import NETWORKS, VOC_NETWORKS, check_images
-from paperlib.runs.train import Job
+from paperlib.runs.probes import PROBES
 from paperlib.runs.trial import Net, Trial, digest
-from paperlib.training.probes import PROBES
 
 # Ends the code's part of a key. Trials without it took an earlier correction of SB layers' rates.
 CORRECTION = "c2"

@@ -9,7 +9,8 @@ from typing import Any
 
 from paperlib.errors import PaperlibError, SettingsError, TrainingError
 from paperlib.runs import pickling
-from paperlib.runs.train import Job, Spoiled
+from paperlib.runs.job import Job
+from paperlib.runs.train import Spoiled
 
 
 class Parcel:

@@ -16,11 +16,11 @@ from paperlib import paths
 from paperlib.errors import Interrupted, SettingsError, TimeIsUp, TrainingError, check_choice
 from paperlib.formats import NewerFormatError
 from paperlib.runs.inputs import Inputs
+from paperlib.runs.job import Job
 from paperlib.runs.record import Record
 from paperlib.runs.rows import rows
 from paperlib.runs.schedule import Schedule
 from paperlib.runs.store import Store
-from paperlib.runs.train import Job
 from paperlib.runs.trial import Net, Trial
 from paperlib.runs.workers import LocalWorkers, ThisProcess, layout
 from paperlib.screen import say

@@ -13,8 +13,9 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from paperlib.interrupts import on_interrupt
 from paperlib.runs.attempt import Died, Unfinished
+from paperlib.runs.job import Job
 from paperlib.runs.store import Store
-from paperlib.runs.train import Job, Spoiled
+from paperlib.runs.train import Spoiled
 from paperlib.screen import progress_bar, say
 
 ATTEMPTS = 3  # how often a trial's worker may die before the trial counts as failed

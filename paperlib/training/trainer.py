@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from paperlib.errors import SettingsError
+from paperlib.runs.probes import Probe
 from paperlib.sb.calibration import recalibrate
 from paperlib.sb.copying import copy_model
 from paperlib.training import checkpoint, statistics
 from paperlib.training.devices import choose_precision, has_bfloat16, tune_model
-from paperlib.training.probes import Probe
 from paperlib.training.randomness import Lane
 from paperlib.training.recipe import average_decay, learning_rate
 from paperlib.training.step import Step

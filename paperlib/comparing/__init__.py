@@ -1,0 +1,1 @@
+"""`fit` and `compare`: training your own models on your own data."""

@@ -1,0 +1,1 @@
+"""What connects notebooks and the command line to the library."""
