@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from PIL import ExifTags, Image, ImageDraw, ImageFilter, ImageOps
+from sklearn.datasets import load_digits
 
 from paperlib import HFCNet, load_dataset, prepare_digit
 from paperlib.errors import DataError
@@ -66,6 +67,42 @@ def photo(ink: Image.Image, rng: Generator, lines: str = "") -> Image.Image:
     return Image.open(file)
 
 
+def on_table(ink: Image.Image, rng: Generator) -> Image.Image:
+    """On a sheet that lies askew on a table of any shade."""
+    sheet = ImageOps.expand(ink, tuple(rng.integers(ink.height // 2, size=4).tolist()))
+    sheet = on_paper(sheet, "ivory", str(rng.choice(PENS)))
+    table = tuple(rng.integers(40, 190) + np.array([25, 0, -25]))
+    sheet = sheet.rotate(rng.uniform(-10, 10), Image.Resampling.BILINEAR, True, fillcolor=table)
+    return ImageOps.expand(sheet, tuple(rng.integers(ink.height, size=4).tolist()), table)
+
+
+def shaded(ink: Image.Image, rng: Generator) -> Image.Image:
+    """With a shadow over one side of the picture, or one corner."""
+    page = on_paper(ImageOps.expand(ink, ink.height // 3), "ivory", str(rng.choice(PENS)))
+    y, x = np.indices((page.height, page.width)) / page.height - 0.5
+    angle = rng.uniform(0, 2 * np.pi)
+    depth = x * np.cos(angle) + y * np.sin(angle) - rng.uniform(-0.2, 0.4)
+    light = 1 - rng.uniform(0.2, 0.5) * (depth / rng.uniform(0.01, 0.1)).clip(0, 1)
+    return Image.fromarray((np.asarray(page) * light[..., None]).astype(np.uint8))
+
+
+def cut_from_form(ink: Image.Image, rng: Generator) -> Image.Image:
+    """In a cell that was cut out badly: the ink reaches one edge, and a side of the box shows."""
+    margins = rng.permutation([0, *rng.integers(ink.height // 6, ink.height // 3, size=3)])
+    cell = on_paper(ImageOps.expand(cropped(ink), tuple(margins.tolist())), "ivory", "navy")
+    x = rng.uniform(0, 8) if margins[0] else cell.width - rng.uniform(0, 8)
+    top = rng.choice([0, cell.height // 5])
+    ImageDraw.Draw(cell).line((x, top, x + rng.uniform(-4, 4), cell.height), "#303030", 4)
+    return cell
+
+
+def fading(ink: Image.Image, rng: Generator) -> Image.Image:
+    """From a pen that leaves a third of its ink in an upright band of the digit."""
+    across = np.linspace(0, 1, ink.width) - rng.uniform(0.4, 0.6)
+    flow = 1 - 0.67 * np.exp(-((across / 0.1) ** 2))
+    return on_paper(Image.fromarray((np.asarray(ink) * flow).astype(np.uint8)), "ivory", "navy")
+
+
 def side_by_side(first: Image.Image, second: Image.Image, gap: float) -> Image.Image:
     """`gap` is a share of the digits' height."""
     first, second = cropped(first), cropped(second)
@@ -96,6 +133,10 @@ def main() -> None:
         for name, part in (("first 500", slice(500)), ("the rest", slice(500, None))):
             print(f"USPS, {name}:", outcomes(map(Image.fromarray, greys[part]), rows[part, 0]))
 
+    scans = load_digits()  # 8 × 8 pixels from 0 to 16
+    greys = (255 - 255 * scans.images[:300] / 16).astype(np.uint8)
+    print("scikit-learn's digits:", outcomes(map(Image.fromarray, greys), scans.target[:300]))
+
     mnist, rng = load_dataset("mnist"), np.random.default_rng(0)
     inks, labels = [*map(enlarged, mnist.test_images[:200])], mnist.test_labels[:200].tolist()
     conditions: dict[str, Callable[[Image.Image], Image.Image]] = {
@@ -110,6 +151,9 @@ def main() -> None:
         print(f"MNIST, {name}:", outcomes(map(condition, inks), labels))
     pairs = map(side_by_side, inks, inks[1:] + inks[:1], rng.uniform(0.05, 0.5, len(inks)))
     print("MNIST, two digits:", outcomes(map(on_paper, pairs), [-1] * len(inks)))
+    for scene in (on_table, shaded, cut_from_form, fading):
+        pictures = (scene(ink, rng) for ink in inks[:100])
+        print(f"MNIST, {scene.__name__}:", outcomes(pictures, labels[:100]))
 
 
 if __name__ == "__main__":

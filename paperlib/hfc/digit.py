@@ -1,4 +1,8 @@
-"""From a photo or drawing of one digit to an image like MNIST's. Start at the last function."""
+"""From a photo or drawing of one digit to an image like MNIST's. Start at the last function.
+
+Ink is thin, and darker or lighter than what surrounds it. A top-hat filter keeps just that, and
+drops whatever is broad: the paper, a shadow, the table.
+"""
 
 from os import PathLike
 from pathlib import Path
@@ -34,7 +38,7 @@ def _opened(picture: Picture) -> Image.Image:
 
 
 def _colours(image: Image.Image) -> np.ndarray:
-    """(channels, height, width) in [0, 1], with nothing transparent."""
+    """(channels, height, width) in [0, 1], at 160 to 1,024 pixels, with nothing transparent."""
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits
         values = np.asarray(image, np.float32)
         image = Image.fromarray((255 * values / (values.max() or 1)).clip(0).astype(np.uint8))
@@ -43,15 +47,10 @@ def _colours(image: Image.Image) -> np.ndarray:
     if max(image.size) < 20 * _FINE:  # or the outline would be jagged
         image = ImageOps.scale(image, 20 * _FINE / max(image.size))
     pixels = np.asarray(image, np.float32).transpose(2, 0, 1) / 255
-    colours, alpha = pixels[:3], pixels[3]
-    visible = alpha > alpha.max() / 2
-    if visible.all() or not visible.any():
-        return colours * alpha
-    paper = np.median(colours[:, visible], axis=1)[:, None, None]
-    filled = alpha * colours + (1 - alpha) * paper
-    # What is visible is either a sheet with a digit on it, or the ink alone.
-    is_sheet = visible[_box(visible)].mean() > 0.7 and np.ptp(filled, axis=(1, 2)).max() > 0.25
-    return filled if is_sheet or visible.mean() > 0.7 else alpha[None]
+    colours = pixels[:1] if (pixels[:3] == pixels[0]).all() else pixels[:3]  # grey needs only one
+    alpha = pixels[3]
+    backdrop = 1 if (alpha * colours.mean(0)).sum() < alpha.sum() / 2 else 0  # white behind dark
+    return ndimage.gaussian_filter(alpha * colours + (1 - alpha) * backdrop, (0, 0.7, 0.7))
 
 
 def _box(mask: np.ndarray) -> tuple[slice, ...]:
@@ -62,157 +61,157 @@ def _extent(mask: np.ndarray) -> tuple[int, ...]:
     return mask[_box(mask)].shape
 
 
-def _border(values: np.ndarray) -> np.ndarray:
-    return np.r_[values[0], values[-1], values[:, 0], values[:, -1]]
+def _thickness(mask: np.ndarray, percentile: int = 90) -> float:
+    """The width of the strokes in pixels, from a percentile of the distance to the paper."""
+    mask = np.pad(mask[_box(mask)], 1)
+    return 2 * np.percentile(ndimage.distance_transform_edt(mask)[mask], percentile)
 
 
-def _resized(values: np.ndarray, scale: float) -> np.ndarray:
-    size = [max(1, round(side * scale)) for side in values.shape[::-1]]
+def _reaches_edge(mask: np.ndarray) -> bool:
+    return bool(np.count_nonzero(mask) > np.count_nonzero(mask[2:-2, 2:-2]))
+
+
+def _central(values: np.ndarray) -> np.ndarray:
+    """The values, counting for less towards the picture's edge."""
+    return values * np.outer(*map(np.hanning, values.shape))
+
+
+def _resized(values: np.ndarray, side: int) -> np.ndarray:
+    """With its longer side at this many pixels."""
+    scale = side / max(values.shape)
+    size = [max(1, round(length * scale)) for length in values.shape[::-1]]
     method = Image.Resampling.BOX if scale < 1 else Image.Resampling.BILINEAR
     return np.asarray(Image.fromarray(values.astype(np.float32)).resize(size, method))
 
 
-def _with_margin(colours: np.ndarray) -> np.ndarray:
-    """Add paper around a bold digit that fills its picture, or its gaps would pass for ink."""
-    grey = _resized(colours[colours.std((1, 2)).argmax()], 40 / max(colours.shape))
-    on_white = _border(grey < (grey.min() + grey.max()) / 2).mean() < 0.6
-    if is_slender := len(grey) > 2.2 * grey.shape[1]:  # a 1, which covers much of the border
-        on_white = grey[:, grey.shape[1] // 2].mean() < grey.mean()
-    depth = grey.max() - grey if on_white else grey - grey.min()
-    ink = depth > depth.max() / 2
-    # More light than this is a sheet on a dark table.
-    if not 0.1 < ink.mean() < (0.9 if on_white or is_slender else 0.55) or max(_extent(ink)) < 32:
-        return colours
-    if ndimage.minimum_filter(ink, 2).mean() < ink.mean() / 3:  # thin lines, as of a grid
-        return colours
-    off_centre = np.hypot(*(np.add(ndimage.center_of_mass(ink), 0.5) / ink.shape - 0.5))
-    is_broad = ndimage.minimum_filter(depth > depth.max() / 3, 15, mode="constant").any()
-    is_shaded = not is_slender and np.median(depth[~ink]) > 0.15 * depth.max()
-    if off_centre > 0.22 or is_broad or is_shaded:  # a shadow, and no digit
-        return colours
-    paper = np.percentile(colours, 90 if on_white else 10, axis=(1, 2), keepdims=True)
-    return np.pad(colours - paper, [(0, 0), *[(max(colours.shape) // 3,) * 2] * 2]) + paper
+def _top_hat(colours: np.ndarray, window: int, cropped: bool = False) -> np.ndarray:
+    """How much lighter each pixel is than the areas around it that are wider than `window`."""
+    pad = window // 2 + 1
+    padded = np.pad(colours, [(0, 0), (pad, pad), (pad, pad)], "minimum" if cropped else "edge")
+    contrast = ndimage.white_tophat(padded, (1, window, window))[:, pad:-pad, pad:-pad].mean(0)
+    return contrast - np.percentile(contrast, 25)  # what the paper's grain adds everywhere
 
 
-def _usual_shade(channel: np.ndarray) -> np.ndarray:
-    """The background: one shade if the whole border has it, and otherwise a local median."""
-    coarse = _resized(channel, 40 / max(channel.shape))
-    if np.percentile(np.abs(_border(coarse) - np.median(coarse)), 80) < _FAINTEST_INK:
-        return np.full_like(channel, np.median(coarse))
-    local = ndimage.median_filter(coarse, 17, mode="nearest")
-    return np.asarray(Image.fromarray(local).resize(channel.shape[::-1]))
+def _ink_made_light(colours: np.ndarray) -> np.ndarray:
+    """The picture or its negative: the one whose light marks are longer and thinner."""
+    small = np.stack([_resized(colour, 160) for colour in colours])
+    inside = ndimage.minimum_filter(np.ones(small.shape[1:], bool), 17, mode="constant")
+    border = np.median(small[:, ~inside], axis=1)[:, None, None]
+    medians = ndimage.median_filter(small[:, ::8, ::8], (1, 9, 9), mode="nearest")
+    nearby = np.stack([Image.fromarray(each).resize(small.shape[:0:-1]) for each in medians])
+
+    def thinness(sign: int) -> float:
+        # The gap in a loop is thin too, but it has the shade of the border and the paper nearby.
+        unusual = np.maximum(sign * (small - border), sign * (small - nearby) / 2).max(0)
+        marks = _central(np.minimum(_top_hat(sign * small, 60), unusual) - _FAINTEST_INK).clip(0)
+        outline = ndimage.morphological_gradient(marks, 2)
+        return (outline**2).sum() ** 2 / ((marks**2).sum() + 1e-6)
+
+    return colours if thinness(1) > 1.5 * thinness(-1) else 1 - colours  # most ink is dark
 
 
-def _level_lines(strokes: np.ndarray, faint: float) -> np.ndarray:
-    """By a Hough transform, the strength of thin lines that span all marks, tilted by up to 11°."""
-    marks = ndimage.uniform_filter(1.0 * (strokes > faint), 7) > 0.14  # and not specks
-    span = np.ptp(np.percentile(np.nonzero(marks)[1], [1, 99])) if marks.any() else 0
-    y, x = np.nonzero(ndimage.maximum_filter(strokes, (3, 1)) > faint)  # no line is quite straight
-    thin = ndimage.maximum_filter(ndimage.white_tophat(strokes, (int(span) // 15 + 2, 1)), (3, 1))
-    thin = np.log(thin[y, x].clip(faint) / faint)  # so that a pen on the line counts for little
-    (height, width), lines = strokes.shape, np.zeros_like(strokes)
-    for slope in np.linspace(-0.2, 0.2, 60):
-        row = (y + slope * x + width).astype(int)
-        length, slim, total = (np.bincount(row, each)[row] for each in (None, thin > 0, thin))
-        room = np.ptp((x + np.array([y, y - height]) / slope).clip(0, width), axis=0)  # at a corner
-        is_line = (length > 0.8 * room.clip(span / 3, span)) & (slim > length / 2)
-        lines[y, x] = np.maximum(lines[y, x], is_line * faint * np.exp(total / slim.clip(1)))
-    return lines
+def _level_lines(contrast: np.ndarray, length: float) -> np.ndarray:
+    """The contrast of slim, straight lines of at least this length, tilted by up to 11°."""
+    widened = ndimage.maximum_filter(contrast, (3, 1))  # no line is quite straight
+    lines = np.zeros_like(contrast)
+    y, x = np.indices(contrast.shape)
+    for slope in np.linspace(-0.2, 0.2, 31):
+        along = (y + np.rint(slope * x).astype(int)) % len(lines), x
+        long = ndimage.grey_opening(widened[along], (1, round(length)), mode="constant")
+        lines[along] = np.maximum(lines[along], long)
+    return ndimage.white_tophat(lines, (round(length / 12) + 5, 1), mode="constant")
 
 
-def _ruling(strokes: np.ndarray, grain: float) -> np.ndarray:
-    """The pixels of a grid, a box, or lines that run off the picture where the digit doesn't."""
-    step, faint = max(strokes.shape) // 200 + 1, max(0.2 * strokes.max(), grain / 2)
-    coarse = ndimage.maximum_filter(strokes, step)[::step, ::step]
-    level, upright = both = _level_lines(coarse, faint), _level_lines(coarse.T, faint)
-    counts = [np.diff(each > 0, axis=0, prepend=0).clip(0).sum(0).max() for each in both]
-    if counts[0] and not _border(upright).any():  # between a box's sides, it is a 1 or a 4's stem
-        upright[slice(*np.percentile(level.nonzero()[1], [15, 85]).astype(int))] = 0
-    lines = ndimage.maximum_filter(np.maximum(level, upright.T), 3)
-    lines = lines[np.ix_(*(np.arange(side) // step for side in strokes.shape))]
-    rest = np.where(strokes > 1.5 * lines, strokes, 0)  # a stronger pen shows through a line
-    ruling = strokes > 1.5 * ndimage.grey_closing(ndimage.maximum_filter(rest, 3 * step), 10 * step)
-    if sum(counts) >= 4 or rest.max() < grain:
-        return ruling & (sum(counts) >= 4 or not counts[1])
-    ink = ndimage.maximum_filter(_ink(_pieces(rest)), 12 * step)
-    return ruling & (_border(lines).any() and not _border(ink).any())
+def _without_ruling(contrast: np.ndarray, grain: float) -> np.ndarray:
+    """Remove straight lines that divide the paper. A pen's strokes have free ends, and don't."""
+    step = max(contrast.shape) // 250 + 1
+    coarse = ndimage.maximum_filter(contrast, step)[::step, ::step]
+    height, width = _extent(contrast > max(grain, 0.15 * contrast.max())) / np.float32(step)
+    level = _level_lines(coarse, max(0.8 * width, 0.5 * height, 1))
+    upright = _level_lines(coarse.T, max(0.8 * height, 0.5 * width, 1)).T
+    lines = ndimage.maximum_filter(np.maximum(level, upright), 3)
+    cells, count = ndimage.label(lines < 0.15 * coarse.max())
+    if count <= 4:  # no grid, so keep to the lines that have a different cell on each side
+        lowest = ndimage.minimum_filter(np.where(cells, cells, count), 25)
+        lines *= ndimage.maximum_filter(cells, 25) > lowest
+    y, x = np.indices(contrast.shape) // step
+    rest = contrast * (contrast > 1.9 * lines[y, x])  # a stronger pen shows through a line
+    with_crossings = ndimage.grey_closing(ndimage.maximum_filter(rest, 5 * step), 10 * step)
+    rest = np.minimum(contrast, with_crossings)
+    # The strokes of a cropped digit, or a lone 1, may also run from edge to edge.
+    is_digit = _reaches_edge(_pieces(rest, grain)) if rest.max() > grain else level.max() < grain
+    return contrast if is_digit and count <= 4 else rest
 
 
-def _contrast(colours: np.ndarray) -> np.ndarray:
-    """How far each pixel stands out from the paper around it, whether the ink is dark or light."""
-    side = max(colours.shape[1:])
-    central = np.outer(*map(np.hamming, colours.shape[1:]))  # a sheet's corners look like ink
-    candidates = []
-    for channel in colours[:1] if (colours == colours[0]).all() else colours:
-        channel = ndimage.gaussian_filter(channel, side / 800)
-        usual = _usual_shade(channel)
-        for sign, odds in ((1, 1), (-1, 3)):  # dark ink is the more common
-            # A top-hat keeps strokes, and drops shadows and all else wider than its window.
-            strokes = ndimage.white_tophat(sign * channel, side // 3 + 1)
-            strokes -= np.median(strokes)
-            # It also keeps the paper inside a loop, but that doesn't differ from the usual shade.
-            sure = np.minimum(strokes, sign * (channel - usual)).clip(0)
-            grain = max(_FAINTEST_INK, 10 * np.median(np.abs(strokes)))
-            if sure.max() > grain and (sure * (kept := ~_ruling(sure, grain))).max() > grain:
-                candidates.append((odds * (central * kept * sure**3).sum(), kept * strokes))
-    if not candidates:
+def _pieces(contrast: np.ndarray, grain: float) -> np.ndarray:
+    """Pieces of ink, numbered from 1 for the heaviest. Specks and marks at the edge are 0."""
+    if contrast.max() <= grain:
         raise DataError(_BLANK)
-    return max(candidates, key=lambda candidate: candidate[0])[1]
-
-
-def _pieces(contrast: np.ndarray) -> np.ndarray:
-    """Numbered pieces of ink, without grain, specks or the table around the sheet."""
-    marked = contrast > 0.4 * np.median(contrast[contrast > contrast.max() / 2])
+    # Each stroke is measured against its own contrast, so one that fades stays whole.
+    nearby = ndimage.maximum_filter(contrast, max(contrast.shape) // 16)
+    marked = (contrast > 0.4 * nearby) & (contrast > max(grain, 0.2 * contrast.max()))
     pieces, _ = ndimage.label(ndimage.maximum_filter(marked, max(marked.shape) // 50 + 1))
-    areas = np.bincount(pieces[marked])
-    edges = (pieces[0], pieces[-1], pieces[:, 0], pieces[:, -1])
-    inner = areas * (sum(np.isin(np.arange(len(areas)), edge) for edge in edges) < 2)
-    areas = inner if inner.max() > 0.02 * areas.max() and inner.max() > len(marked) else areas
-    return marked * pieces * np.isin(pieces, np.flatnonzero(areas > 0.05 * areas.max()))
+    weights = np.bincount(pieces.ravel(), _central(contrast**2 * marked).ravel())
+    ranks = 1 + np.argsort(np.argsort(-weights))
+    ranks[weights <= 0.05 * weights.max()] = 0
+    return marked * ranks[pieces]
 
 
-def _ink(pieces: np.ndarray) -> np.ndarray:
-    """The largest piece, those near it, and those that all but touch these."""
-    ink = pieces == np.bincount(pieces[pieces > 0]).argmax()
-    for reach in (size := max(_extent(ink)), size // 3 + 1):
-        ink = (pieces > 0) & np.isin(pieces, pieces[ndimage.maximum_filter(ink, reach)])
-    return ink
+def _digit(pieces: np.ndarray) -> np.ndarray:
+    """The heaviest piece, and those near it."""
+    near = ndimage.maximum_filter(pieces == 1, max(_extent(pieces == 1)))
+    return (pieces > 0) & np.isin(pieces, pieces[near])
+
+
+def _strokes(colours: np.ndarray, grain: float) -> np.ndarray:
+    """The contrast of all that is thin: the ink, and any ruling."""
+    contrast = _top_hat(colours, max(colours.shape) // 3)
+    ink = _digit(_pieces(contrast, grain))
+    window = round(2 * _thickness(ink, 100))
+    if _reaches_edge(ink):
+        # If the picture is cropped to its ink, a stroke may lie along the edge, with paper beyond.
+        return _top_hat(colours, 2 * window, cropped=True)
+    if np.median(_top_hat(colours, window)[ink]) < _FAINTEST_INK:
+        raise DataError(_BLANK)  # those were the corners of something broad
+    return contrast
 
 
 def _several(pieces: np.ndarray) -> bool:
     """A second piece of like height is another digit, unless the two make one compact shape."""
-    areas = np.bincount(pieces[pieces > 0])
-    main = pieces == areas.argmax()
-    height = _extent(main)[0]
-    for number in np.flatnonzero(areas > 0.2 * areas.max()):
-        other = (pieces == number) & ~main
-        if other.any() and 0.6 < _extent(other)[0] / height < 1 / 0.6:
-            rows, columns = _extent(main | other)
-            if columns > rows or ndimage.distance_transform_edt(~main)[other].min() > 0.15 * rows:
-                return True
-    rows, columns = _extent(_ink(pieces))
+    first, second = pieces == 1, pieces == 2
+    if second.any() and 0.6 < _extent(second)[0] / _extent(first)[0] < 1 / 0.6:
+        rows, columns = _extent(first | second)
+        gap = ndimage.distance_transform_edt(~first)[second].min()
+        if columns > rows or gap > 0.15 * rows:
+            return True
+    rows, columns = _extent(_digit(pieces))
     return columns > 1.8 * rows  # digits that touch
 
 
 def _fitted(ink: np.ndarray) -> np.ndarray:
     """The ink with its longer side 20 pixels, and strokes no thinner than MNIST's."""
-    ink = ink[_box(ink)]
-    scale = 20 * _FINE / max(ink.shape)
-    fine = np.pad(_resized(ink, scale) > (0 if scale < 1 else 0.5), 2 * _FINE)
-    width = 2 * np.percentile(ndimage.distance_transform_edt(fine)[fine], 90)
-    fine = ndimage.distance_transform_edt(~fine) <= max(0, _STROKE * _FINE - width) / 2
-    fine = fine[_box(fine)]
-    return _resized(fine, 20 / max(fine.shape))
+    fine = _resized(ink[_box(ink)], 20 * _FINE)
+    fine = np.pad(fine > (0 if max(_extent(ink)) > 20 * _FINE else 0.5), 2 * _FINE)
+    fine = ndimage.distance_transform_edt(~fine) <= max(0, _STROKE * _FINE - _thickness(fine)) / 2
+    return _resized(fine[_box(fine)], 20)
 
 
 def prepare_digit(picture: Picture) -> torch.Tensor:
-    """A picture of one digit -> (1, 1, 28, 28) in [0, 1], light on black and centred by mass."""
-    pieces = _pieces(_contrast(_with_margin(_colours(_opened(picture)))))
-    if max(_extent(ink := _ink(pieces))) < 10:  # a speck
+    """Turn a photo or drawing of one digit into an image like MNIST's.
+
+    `picture` is a path, an open file or a PIL image. The result is (1, 1, 28, 28) in [0, 1], light
+    on black and centred by mass. A blank picture, or one of several digits, is a `DataError`.
+    """
+    colours = _ink_made_light(_colours(_opened(picture)))
+    grain = max(_FAINTEST_INK, 10 * np.median(np.abs(colours - np.roll(colours, 1))))
+    pieces = _pieces(_without_ruling(_strokes(colours, grain), grain), grain)
+    ink = _digit(pieces)
+    if max(_extent(pieces == 1)) < max(10, 2 * _thickness(ink)):  # a speck or a blot
         raise DataError(_BLANK)
     if _several(pieces):
         raise DataError("The picture seems to hold several digits. Crop it to one digit, upright.")
-    digit, padding = _fitted(ink), []
+    digit = _fitted(ink)
+    padding = []
     for centre, size in zip(ndimage.center_of_mass(digit), digit.shape, strict=True):
         before = int(np.clip(round(14 - centre), 0, 28 - size))  # MNIST's centre is pixel 14
         padding.append((before, 28 - size - before))
