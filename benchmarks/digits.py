@@ -1,6 +1,6 @@
 """How often prepare_digit leads to the right digit: python -m benchmarks.digits [zip.test.gz]
 
-The handwriting is real. The paper, rulings and lighting around it are generated.
+The handwriting is real. The paper, rulings, tables and shadows around MNIST's are generated.
 """
 
 import argparse

@@ -53,17 +53,14 @@ def _colours(image: Image.Image) -> np.ndarray:
     return ndimage.gaussian_filter(alpha * colours + (1 - alpha) * backdrop, (0, 0.7, 0.7))
 
 
-def _box(mask: np.ndarray) -> tuple[slice, ...]:
-    return ndimage.find_objects(mask.astype(np.uint8))[0]
-
-
-def _extent(mask: np.ndarray) -> tuple[int, ...]:
-    return mask[_box(mask)].shape
+def _trimmed(mask: np.ndarray) -> np.ndarray:
+    """Without the empty rows and columns around it."""
+    return mask[ndimage.find_objects(mask.astype(np.uint8))[0]]
 
 
 def _thickness(mask: np.ndarray, percentile: int = 90) -> float:
     """The width of the strokes in pixels, from a percentile of the distance to the paper."""
-    mask = np.pad(mask[_box(mask)], 1)
+    mask = np.pad(_trimmed(mask), 1)
     return 2 * np.percentile(ndimage.distance_transform_edt(mask)[mask], percentile)
 
 
@@ -73,7 +70,7 @@ def _reaches_edge(mask: np.ndarray) -> bool:
 
 def _central(values: np.ndarray) -> np.ndarray:
     """The values, counting for less towards the picture's edge."""
-    return values * np.outer(*map(np.hanning, values.shape))
+    return values * np.outer(*map(np.hanning, values.shape)).clip(1e-6)
 
 
 def _resized(values: np.ndarray, side: int) -> np.ndarray:
@@ -105,7 +102,7 @@ def _ink_made_light(colours: np.ndarray) -> np.ndarray:
         unusual = np.maximum(sign * (small - border), sign * (small - nearby) / 2).max(0)
         marks = _central(np.minimum(_top_hat(sign * small, 60), unusual) - _FAINTEST_INK).clip(0)
         outline = ndimage.morphological_gradient(marks, 2)
-        return (outline**2).sum() ** 2 / ((marks**2).sum() + 1e-6)
+        return (outline**2).sum() ** 2 / ((marks**2).sum() + 1e-6)  # outline² / area
 
     return colours if thinness(1) > 1.5 * thinness(-1) else 1 - colours  # most ink is dark
 
@@ -126,7 +123,8 @@ def _without_ruling(contrast: np.ndarray, grain: float) -> np.ndarray:
     """Remove straight lines that divide the paper. A pen's strokes have free ends, and don't."""
     step = max(contrast.shape) // 250 + 1
     coarse = ndimage.maximum_filter(contrast, step)[::step, ::step]
-    height, width = _extent(contrast > max(grain, 0.15 * contrast.max())) / np.float32(step)
+    marks = contrast >= np.clip(grain, 0.15 * contrast.max(), contrast.max())
+    height, width = np.divide(_trimmed(marks).shape, step)
     level = _level_lines(coarse, max(0.8 * width, 0.5 * height, 1))
     upright = _level_lines(coarse.T, max(0.8 * height, 0.5 * width, 1)).T
     lines = ndimage.maximum_filter(np.maximum(level, upright), 3)
@@ -159,7 +157,7 @@ def _pieces(contrast: np.ndarray, grain: float) -> np.ndarray:
 
 def _digit(pieces: np.ndarray) -> np.ndarray:
     """The heaviest piece, and those near it."""
-    near = ndimage.maximum_filter(pieces == 1, max(_extent(pieces == 1)))
+    near = ndimage.maximum_filter(pieces == 1, max(_trimmed(pieces == 1).shape))
     return (pieces > 0) & np.isin(pieces, pieces[near])
 
 
@@ -179,21 +177,21 @@ def _strokes(colours: np.ndarray, grain: float) -> np.ndarray:
 def _several(pieces: np.ndarray) -> bool:
     """A second piece of like height is another digit, unless the two make one compact shape."""
     first, second = pieces == 1, pieces == 2
-    if second.any() and 0.6 < _extent(second)[0] / _extent(first)[0] < 1 / 0.6:
-        rows, columns = _extent(first | second)
+    if second.any() and 0.6 < len(_trimmed(second)) / len(_trimmed(first)) < 1 / 0.6:
+        rows, columns = _trimmed(first | second).shape
         gap = ndimage.distance_transform_edt(~first)[second].min()
         if columns > rows or gap > 0.15 * rows:
             return True
-    rows, columns = _extent(_digit(pieces))
+    rows, columns = _trimmed(_digit(pieces)).shape
     return columns > 1.8 * rows  # digits that touch
 
 
 def _fitted(ink: np.ndarray) -> np.ndarray:
     """The ink with its longer side 20 pixels, and strokes no thinner than MNIST's."""
-    fine = _resized(ink[_box(ink)], 20 * _FINE)
-    fine = np.pad(fine > (0 if max(_extent(ink)) > 20 * _FINE else 0.5), 2 * _FINE)
+    fine = _resized(_trimmed(ink), 20 * _FINE)
+    fine = np.pad(fine > (0 if max(_trimmed(ink).shape) > 20 * _FINE else 0.5), 2 * _FINE)
     fine = ndimage.distance_transform_edt(~fine) <= max(0, _STROKE * _FINE - _thickness(fine)) / 2
-    return _resized(fine[_box(fine)], 20)
+    return _resized(_trimmed(fine), 20)
 
 
 def prepare_digit(picture: Picture) -> torch.Tensor:
@@ -203,10 +201,10 @@ def prepare_digit(picture: Picture) -> torch.Tensor:
     on black and centred by mass. A blank picture, or one of several digits, is a `DataError`.
     """
     colours = _ink_made_light(_colours(_opened(picture)))
-    grain = max(_FAINTEST_INK, 10 * np.median(np.abs(colours - np.roll(colours, 1))))
+    grain = max(_FAINTEST_INK, 10 * np.median(np.abs(colours - np.roll(colours, 1))))  # the noise
     pieces = _pieces(_without_ruling(_strokes(colours, grain), grain), grain)
     ink = _digit(pieces)
-    if max(_extent(pieces == 1)) < max(10, 2 * _thickness(ink)):  # a speck or a blot
+    if max(_trimmed(pieces == 1).shape) < max(10, 2 * _thickness(ink)):  # a speck or a blot
         raise DataError(_BLANK)
     if _several(pieces):
         raise DataError("The picture seems to hold several digits. Crop it to one digit, upright.")

@@ -6,11 +6,21 @@ import numpy as np
 import pytest
 import torch
 from digit_pictures import drawn, saved, snapshot, transparent
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 from torch.nn import functional as F
 
-from benchmarks.digits import cropped, enlarged, on_paper, photo, side_by_side
+from benchmarks.digits import (
+    cropped,
+    cut_from_form,
+    enlarged,
+    fading,
+    on_paper,
+    on_table,
+    photo,
+    shaded,
+    side_by_side,
+)
 from paperlib import HFCNet, load_dataset, prepare_digit
 
 
@@ -174,6 +184,38 @@ def test_one_digit_in_two_strokes_is_one_digit(read):
     assert read(map(on_paper, [four, five, nought])).tolist() == [4, 5, 0]
 
 
+@pytest.mark.parametrize("scene", [on_table, shaded, cut_from_form, fading])
+def test_the_digit_is_told_from_what_lies_around_it(scene):
+    rng = np.random.default_rng(0)
+    for digit in (0, 2, 7):
+        ink = drawn(digit, rng, side=160, pen=0.05)
+        assert likeness(scene(ink, rng), ink) > 0.85, digit
+
+
+def test_chalk_on_a_slate_on_a_light_table_is_read(read):
+    rng = np.random.default_rng(0)
+    assert read([ImageOps.invert(on_table(drawn(3, rng, 160), rng))]) == 3
+
+
+@pytest.mark.parametrize(
+    "strokes",
+    [
+        ([30, 30, 18, 90, 70, 88], [52, 42, 48, 140]),
+        ([60, 45, 28, 45, 28, 80, 58, 80], [60, 45, 57, 140]),
+        ([20, 35, 55, 35, 22, 92, 90, 92],),
+    ],
+    ids=["four", "nine", "two"],
+)
+def test_a_stroke_that_reaches_the_edge_stays(strokes):
+    ink = ruler_drawn(*strokes, size=(90, 140), pen=4)
+    assert likeness(on_paper(ink), ImageOps.expand(ink, 30)) > 0.9
+
+
+def test_pencil_in_a_black_frame_is_read(read):
+    cell = on_paper(drawn(6, np.random.default_rng(0), 150), pen="darkgrey")
+    assert read([ImageOps.expand(cell, 3, "black")]) == 6
+
+
 def test_a_path_is_read_as_its_image_is(tmp_path):
     picture = on_paper(drawn(2, np.random.default_rng(0)))
     picture.save(path := tmp_path / "two.png")
@@ -192,6 +234,8 @@ def test_a_path_is_read_as_its_image_is(tmp_path):
         (on_paper(ruler_drawn(*RULINGS["ruled"])), "blank"),
         (on_paper(ruler_drawn(*RULINGS["box"])), "blank"),
         (with_stray_marks(Image.new("L", (9, 9))), "blank"),
+        (shaded(Image.new("L", (150, 150)), np.random.default_rng(0)), "blank"),
+        (on_table(Image.new("L", (150, 150)), np.random.default_rng(0)), "blank"),
         ("missing.png", re.escape(f"no picture at {Path.cwd() / 'missing.png'}")),
         (io.BytesIO(b"<html>"), "PNG or JPEG"),
         (io.BytesIO(saved(Image.linear_gradient("L"), "JPEG").read()[:900]), "truncated"),
