@@ -95,7 +95,7 @@ def _ink_made_light(colours: np.ndarray) -> np.ndarray:
     inside = ndimage.minimum_filter(np.ones(small.shape[1:], bool), 17, mode="constant")
     border = np.median(small[:, ~inside], axis=1)[:, None, None]
     medians = ndimage.median_filter(small[:, ::8, ::8], (1, 9, 9), mode="nearest")
-    nearby = np.stack([Image.fromarray(each).resize(small.shape[:0:-1]) for each in medians])
+    nearby = np.array([Image.fromarray(each).resize(small.shape[:0:-1]) for each in medians])
 
     def thinness(sign: int) -> float:
         # The gap in a loop is thin too, but it has the shade of the border and the paper nearby.
