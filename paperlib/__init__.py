@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from paperlib.training.recipe import Recipe
     from paperlib.training.standardized import Standardized
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Data",
     "FilterCapsules",
