@@ -15,52 +15,68 @@ Moments = tuple[Tensor, Tensor]  # a variance and a mean for each unit
 
 @torch.no_grad()
 def output_moments(
-    model: nn.Module, names: Iterable[str], batches: Iterable[Any]
+    model: nn.Module, names: Iterable[str], batches: Iterable[object]
 ) -> dict[str, Moments]:
-    """Of each named layer that gives two or more finite outputs a unit, in evaluation mode."""
-    parts: dict[str, list[Tensor]] = {}
+    """The moments of the named layers' outputs, when `model` is evaluated on `batches`.
 
-    def note(name: str, layer: Any, _: Any, outputs: Tensor) -> None:
-        for output in outputs.unbind() if outputs.is_nested else [outputs]:
-            rows = output.movedim(1 - layer.weight.ndim, -1)[None].flatten(0, -2).cpu().double()
-            sums = torch.stack([rows.pow(power).sum(0) for power in (0, 1, 2)])
-            parts.setdefault(name, []).append(sums)
+    A layer is left out unless it gives two or more outputs a unit, all of them finite.
+    """
+    sums: dict[str, Tensor] = {}  # for each unit: the count, the sum, and the sum of squares
+
+    def add_outputs(name: str, layer: nn.Linear, _: object, outputs: Tensor) -> None:
+        parts = outputs.unbind() if outputs.is_nested else [outputs]
+        for part in parts:
+            units_last = part.movedim(1 - layer.weight.ndim, -1)
+            rows = units_last[None].flatten(0, -2).cpu().double()
+            powers = torch.stack([rows.pow(power).sum(0) for power in (0, 1, 2)])
+            sums[name] = sums.get(name, 0) + powers
 
     if any(map(nn.parameter.is_lazy, model.state_dict().values())):
         raise ValueError("BatchNorm can't be calibrated while a layer is lazy. Run the model once.")
     model = copy_model(model, {}).eval()
     for name in names:
-        model.get_submodule(name).register_forward_hook(partial(note, name))
+        model.get_submodule(name).register_forward_hook(partial(add_outputs, name))
     try:
         for inputs in batches:
             if isinstance(inputs, Mapping):
                 model(**inputs)
+            elif isinstance(inputs, tuple):
+                model(*inputs)
             else:
-                model(*inputs if isinstance(inputs, tuple) else [inputs])
+                model(inputs)
     except Exception as error:
         error.add_note("The model was run to calibrate it. `inputs` is one batch, without labels.")
         raise
 
     found = {}
-    for name, calls in parts.items():  # a layer may be called more than once
-        count, total, squares = torch.stack(calls).sum(0)
+    for name, (count, total, squares) in sums.items():
         if count[0] > 1 and squares.isfinite().all():
-            found[name] = ((squares / count - (total / count) ** 2).clamp(min=0), total / count)
+            mean = total / count
+            variance = (squares / count - mean**2).clamp(min=0)
+            found[name] = (variance, mean)
     return found
+
+
+@torch.no_grad()
+def spread(layer: StochasticBranch, values: Tensor, target: Tensor, power: int = 1) -> None:
+    """Fill each branch's part of `target` with a plain layer's `values`, divided by (pN)^power."""
+    layer.by_branch(target).copy_(values.unflatten(0, (layer.groups, 1, -1)))
+    target.mul_(layer.shares(target) ** power)
 
 
 @torch.no_grad()
 def calibrate(layer: StochasticBranch, moments: Moments) -> None:
     """Make the layer's BatchNorm change nothing: in evaluation, and on outputs like these."""
-    norm, (variance, mean) = layer.norm, moments
-    layer.spread(variance, norm.running_var, power=2)
-    layer.spread(mean, norm.running_mean)
+    variance, mean = moments
+    norm: Any = layer.norm  # torch's types allow a BatchNorm with no running statistics
+    spread(layer, variance, norm.running_var, power=2)
+    spread(layer, mean, norm.running_mean)
     # The scale and shift undo the normalization.
     norm.weight.copy_((norm.running_var + norm.eps).sqrt())
     norm.bias.copy_(norm.running_mean)
 
 
-def recalibrate(model: nn.Module, batches: Iterable[Any]) -> None:
+def recalibrate(model: nn.Module, batches: Iterable[object]) -> None:
     """Calibrate anew, on `batches`, each BatchNorm that is still as `add_branches` left it.
 
     A trainer calls this, since what it feeds the model may be scaled unlike the user's `inputs`.
@@ -69,7 +85,7 @@ def recalibrate(model: nn.Module, batches: Iterable[Any]) -> None:
         name: layer
         for name, layer in model.named_modules()
         if isinstance(layer, StochasticBranch) and layer.converted
-        if layer.norm is not None and layer.norm.bias.equal(layer.norm.running_mean)
+        if layer.norm is not None and layer.norm.bias.equal(layer.norm.running_mean)  # type: ignore[arg-type]
     }
     if untrained:
         for name, moments in output_moments(model, untrained, batches).items():

@@ -10,8 +10,8 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from paperlib.errors import choices
 from paperlib.sb.copying import customization
 from paperlib.sb.layers import StochasticBranch
-from paperlib.sb.weight_readers import direct_use
-from paperlib.sb.wide import is_transposed
+from paperlib.sb.stand_in import is_transposed
+from paperlib.sb.weight_readers import only_reads_weight
 
 Choice = str | type[nn.Module]
 Obstacle = Callable[[str], str | None]  # from a module's name to why it can't be converted
@@ -19,6 +19,7 @@ _PLAIN = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 def obstacles_in(model: nn.Module, batch_norm: bool) -> Obstacle:
+    """A function that says why a module of `model` can't take branches, or None if it can."""
     modules = dict(model.named_modules(remove_duplicate=False))
     owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
 
@@ -26,13 +27,14 @@ def obstacles_in(model: nn.Module, batch_norm: bool) -> Obstacle:
         if name not in modules:
             return "the model has no module of that name"
         layer = modules[name]
-        if any(isinstance(m, StochasticBranch) for m in (layer, modules[name.rpartition(".")[0]])):
+        parent = modules[name.rpartition(".")[0]]
+        if isinstance(layer, StochasticBranch) or isinstance(parent, StochasticBranch):
             return "it has branches already"
         if isinstance(layer, _PLAIN) or is_transposed(layer):
-            for alias in (alias for alias, other in modules.items() if alias and other is layer):
+            for alias, other in modules.items():  # a layer may have several parents
                 path, _, child = alias.rpartition(".")
-                if use := direct_use(modules[path], child):
-                    return use
+                if other is layer and only_reads_weight(modules[path], child):
+                    return f"{type(modules[path]).__name__} reads its weight and never calls it"
         if isinstance(layer, LazyModuleMixin):
             return "it is lazy, and has no weight yet; run the model once first"
         if type(layer) not in _PLAIN and not is_transposed(layer):
@@ -57,7 +59,7 @@ def _has_matrix(layer: nn.Module) -> bool:
     return isinstance(layer, _PLAIN) or (isinstance(weight, Tensor) and weight.ndim > 1)
 
 
-def choose(
+def select_layers(
     model: nn.Module, wanted: Iterable[Choice], obstacle: Obstacle
 ) -> tuple[list[str], dict[str, str]]:
     """The names to convert, and the cause for each one that a pattern or a type has to skip."""
@@ -85,7 +87,7 @@ def choose(
             matches = [choice]
         causes = {name: obstacle(name) for name in matches if _has_matrix(modules[name])}
         failed = {name: cause for name, cause in causes.items() if cause}
-        if failed == causes:
+        if len(failed) == len(causes):
             problem = f"{choice!r} matches no layer that can take branches. {explained(failed)}"
             raise refusal(problem.rstrip(), choice)
         chosen += [name for name in causes if name not in failed]

@@ -1,20 +1,19 @@
-"""An SB layer's masks: their chances, which its state dict holds, and how to draw them quickly."""
+"""An SB layer's masks: checking their chances, and quick ways to draw and apply them."""
 
 import math
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-
-def precise(tensor: Tensor) -> Tensor:
-    """At least float32, since a sum over branches in half precision is off by up to 5%."""
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+Conv = nn.Conv1d | nn.Conv2d | nn.Conv3d
+Plain = nn.Linear | Conv
 
 
 def keep_per_branch(branches: int, keep: float | Sequence[float]) -> tuple[float, ...]:
+    """Check a layer's `branches` and `keep`, and return the chance pₖ of each branch."""
     if isinstance(branches, bool) or not isinstance(branches, Integral) or branches < 1:
         raise ValueError(f"branches must be a whole number of at least 1, not {branches!r}.")
     given = torch.as_tensor(keep, dtype=torch.float64, device="cpu")
@@ -31,7 +30,7 @@ def draw_mask(shape: Sequence[int], chance: Tensor, keep: Sequence[float]) -> Te
     if fits_a_byte and chance.is_cpu and not torch.compiler.is_compiling():
         # The CPU's generator is slow, so take eight draws from each 64-bit number.
         count = math.prod(shape)
-        bits = torch.empty(-(-count // 8), dtype=torch.int64).random_(-(2**63), None)
+        bits = torch.empty(math.ceil(count / 8), dtype=torch.int64).random_(-(2**63), None)
         draws = bits.view(torch.uint8)[:count].view(*shape)
         return draws.le_((chance.float() * 256 - 1).to(torch.uint8))
     if chance.is_cuda and len(set(keep)) == 1 and not torch.compiler.is_compiling():
@@ -40,48 +39,57 @@ def draw_mask(shape: Sequence[int], chance: Tensor, keep: Sequence[float]) -> Te
     return torch.rand(*shape, device=chance.device) < chance
 
 
-class DrawsMasks(nn.Module):
-    wide: Any
-    keep_chance: Tensor  # `keep` as (branch, 1), with the weights' device and dtype
+def count_kept(shape: Sequence[int], chance: Tensor, keep: Sequence[float]) -> Tensor:
+    """Σₖ mₖ for each place in `shape`, from one random number each."""
+    branches = len(keep)
+    device = chance.device
+    if set(keep) == {0.5} and branches <= 12:  # the masks are its bits, which a table counts
+        numbers = torch.arange(2**branches, device=device)
+        counts = (numbers[:, None] >> numbers[:branches] & 1).sum(1)
+        return counts[torch.randint(len(counts), shape, device=device)]
+    distribution = (torch.arange(branches + 1, device=device) == 0).to(chance.dtype)
+    for one in chance:  # each branch raises the count by 1, with its chance
+        distribution = distribution.lerp(distribution.roll(1), one)
+    draws = torch.rand(shape, device=device)
+    return torch.bucketize(draws, distribution[:-1].cumsum(0), right=True)
 
-    def __init__(self, keep: tuple[float, ...], mask: str, tied: bool) -> None:
-        super().__init__()
-        if mask not in ("unit", "channel"):
-            raise ValueError(f"mask must be 'unit' or 'channel', not {mask!r}.")
-        self.branches, self.keep, self.mask, self.tied = len(keep), keep, mask, tied
-        self.register_buffer("keep_chance", None, persistent=False)
-        self.register_load_state_dict_pre_hook(DrawsMasks._default_keep)
-        self.register_load_state_dict_post_hook(DrawsMasks._fill_chances)
 
-    def _draw_mask(self, shape: Sequence[int]) -> Tensor:
-        """mₖ, of shape (..., branch, unit, trailing positions)."""
-        return draw_mask(shape, self.keep_chance[..., None], self.keep)
+def weighted_sum(weights: Tensor, scale: Tensor) -> Tensor:
+    """Σₖ scaleₖWₖ, with k along dimension 1. It adds in place, so as not to copy all branches."""
+    scale = scale.view(*scale.shape, *[1] * (weights.ndim - scale.ndim))
+    (weight, factor), *others = zip(weights.unbind(1), scale.unbind(1), strict=True)
+    total = weight * factor
+    for weight, factor in others:
+        total.addcmul_(weight, factor)
+    return total
 
-    def _mean_mask(self) -> Tensor:
-        """pₖ. A tied layer holds one branch, whose noise has a mean of 1."""
-        chance = precise(self.keep_chance)
-        return torch.ones_like(chance[:1]) if self.tied else chance
 
-    def _fill_chances(self, *_: Any) -> None:
-        """Also runs after loading, since a layer made on the meta device has no values."""
-        self.keep_chance = self.wide.weight.new_tensor(self.keep)[:, None]
+def mixing_pays(conv: Conv, input: Tensor, weights: Tensor) -> bool:
+    """Whether a weight per example is not much larger than the outputs of all branches."""
+    pixels = math.prod(input.shape[2:]) // math.prod(conv.stride)
+    is_batch = input.ndim == weights.ndim - 2 and len(input) > 0
+    return is_batch and math.prod(weights.shape[3:]) <= 2 * weights.shape[1] * pixels
 
-    def get_extra_state(self) -> Tensor:
-        """`keep`, as three float32 rows that sum to it exactly, because MPS has no float64."""
-        keep = torch.tensor(self.keep, dtype=torch.float64, device="cpu")
-        high = keep.float()
-        middle = (keep - high).float()
-        return torch.stack([high, middle, (keep - high - middle).float()])
 
-    def set_extra_state(self, state: Tensor) -> None:
-        rows = torch.atleast_2d(state.cpu())  # older files have one row, of float64
-        self.keep = keep_per_branch(self.branches, rows.double().sum(0).tolist())
+def mix_then_convolve(
+    conv: Conv, input: Tensor, weights: Tensor, bias: Tensor | None, masks: Tensor
+) -> Tensor:
+    """Eq. 3 with one convolution instead of N, by summing each example's kept weights first.
 
-    def _default_keep(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-        """The oldest files have none."""
-        state.setdefault(f"{prefix}_extra_state", self.get_extra_state())
-
-    def extra_repr(self) -> str:
-        keep = self.keep[0] if len(set(self.keep)) == 1 else self.keep
-        tied = ", tied=True" if self.tied else ""
-        return f"branches={self.branches}, keep={keep}, mask={self.mask!r}{tied}"
+    `weights` is (group, branch, unit, inputs, *kernel), and `masks` (example, group, branch, unit).
+    """
+    weights_by_unit = weights.flatten(3).transpose(1, 2).flatten(0, 1)
+    convolve = (F.conv1d, F.conv2d, F.conv3d)[input.ndim - 3]
+    mode = "constant" if conv.padding_mode == "zeros" else conv.padding_mode
+    padded = F.pad(input, conv._reversed_padding_repeated_twice, mode)
+    size = 32 if input.is_cpu else len(input)  # 32 weights stay in a CPU's cache
+    outputs = []
+    for maps, mask in zip(padded.split(size), masks.to(weights.dtype).split(size), strict=True):
+        mask_by_unit = mask.permute(1, 3, 0, 2).flatten(0, 1).contiguous()
+        mixed = torch.bmm(mask_by_unit, weights_by_unit).transpose(0, 1)
+        mixed = mixed.reshape(-1, *weights.shape[3:])
+        biases = None if bias is None else (mask * bias.view(mask.shape[1:])).sum(2).flatten()
+        groups = len(maps) * conv.groups  # each example becomes a group of one convolution
+        joined = convolve(maps.flatten(0, 1), mixed, biases, conv.stride, 0, conv.dilation, groups)
+        outputs.append(joined.unflatten(0, (len(maps), -1)))
+    return torch.cat(outputs)

@@ -8,7 +8,6 @@ Each network is a sequence of blocks, one per layer, so that a probe can read be
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +17,7 @@ from paperlib.sb.convert import branched_like
 
 
 def regularizers(variant: str, allowed: Sequence[str] = ("DO", "SB")) -> set[str]:
+    """The parts of a variant's name, each of which must be "baseline" or one of `allowed`."""
     return {check_choice("variant", part, ["baseline", *allowed]) for part in variant.split("+")}
 
 
@@ -42,12 +42,15 @@ def _regularized(layer: nn.Linear | nn.Conv2d, variant: str, branches: int) -> l
     return [layer, norm(len(layer.weight))] if "BN" in chosen else [layer]
 
 
-def _rename_old_keys(network: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+def _rename_old_keys(network: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
     """Version 0.1 stored a tied layer as a plain one, with its BatchNorm in the next place."""
     for key in network.state_dict():
-        if parts := re.fullmatch(r"(\d+)\.(\d+)\.(wide|norm)\.(\w+)", key):
+        parts = re.fullmatch(r"(\d+)\.(\d+)\.(wide|norm)\.(\w+)", key)
+        if parts:
             block, place, part, name = parts.groups()
-            if (old := f"{prefix}{block}.{int(place) + (part == 'norm')}.{name}") in state:
+            old_place = int(place) + 1 if part == "norm" else place
+            old = f"{prefix}{block}.{old_place}.{name}"
+            if old in state:
                 state[prefix + key] = state.pop(old)
 
 
@@ -58,6 +61,7 @@ def _network(*blocks: nn.Module) -> nn.Sequential:
 
 
 def _dense_blocks(sizes: Sequence[int], variant: str, branches: Sequence[int]) -> list[nn.Module]:
+    """A block for each pair of neighbouring `sizes`. The last has no activation."""
     blocks: list[nn.Module] = []
     pieces = 2 if "Maxout" in variant else 1
     for inputs, outputs, count in zip(sizes[:-2], sizes[1:-1], branches[:-1], strict=True):
@@ -84,8 +88,9 @@ def mlp(
 ) -> nn.Sequential:
     """MLP3 or MLP5. MLP5 has branches in layers 1, 3 and 5, except in Figure 4 (`every_layer`)."""
     sizes = [math.prod(shape), *[_scaled(1024, width)] * (depth - 1), classes]
-    branched = [every_layer or depth == 3 or layer % 2 == 0 for layer in range(depth)]
-    return _network(*_dense_blocks(sizes, variant, [10 * chosen for chosen in branched]))
+    every_layer = every_layer or depth == 3
+    branches = [10 if every_layer or layer % 2 == 0 else 0 for layer in range(depth)]
+    return _network(*_dense_blocks(sizes, variant, branches))
 
 
 def mnist_cnn(shape: Sequence[int], classes: int, variant: str, width: float = 1) -> nn.Sequential:
@@ -95,7 +100,8 @@ def mnist_cnn(shape: Sequence[int], classes: int, variant: str, width: float = 1
     for filters in (_scaled(32, width), _scaled(64, width)):
         layers = _regularized(nn.Conv2d(channels, filters, 5), variant, 10)
         blocks.append(nn.Sequential(*layers, nn.MaxPool2d(2), nn.ReLU()))
-        channels, sides = filters, [(side - 4) // 2 for side in sides]
+        channels = filters
+        sides = [(side - 4) // 2 for side in sides]
     sizes = [channels * math.prod(sides), _scaled(1024, width), classes]
     return _network(*blocks, *_dense_blocks(sizes, variant, [10, 10]))
 
@@ -113,7 +119,9 @@ def cifar_cnn(
     for index, full_width in enumerate((64, 64, 128, 128)):
         filters = _scaled(full_width, width)
         layers = _regularized(nn.Conv2d(channels, filters, 5, padding=2), variant, 0)
-        blocks.append(nn.Sequential(*layers, *[nn.MaxPool2d(2)] * (index % 2), nn.ReLU()))
+        if index % 2:
+            layers.append(nn.MaxPool2d(2))
+        blocks.append(nn.Sequential(*layers, nn.ReLU()))
         channels = filters
     sizes = [channels * math.prod(side // 4 for side in sides), _scaled(1024, width), classes]
     return _network(*blocks, *_dense_blocks(sizes, variant, branches))

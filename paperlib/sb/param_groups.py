@@ -19,16 +19,25 @@ def _speed(keep: tuple[float, ...], magnified: bool, optimizer: str) -> float:
     """How many times as far as a plain layer the collapsed one moves, at one rate."""
     # With BatchNorm, a new branch's weight starts pN times smaller than a plain one, and its scale
     # √(pN) times. That magnifies a change of the weight by √(pN), and under SGD its gradient too.
-    power = (1 if optimizer == "sgd" else 0.5) if magnified else 0
+    power = 0.0
+    if magnified:
+        power = 1 if optimizer == "sgd" else 0.5
     return sum(p ** _POWERS[optimizer] * (p * len(keep)) ** power for p in keep)
 
 
 def branch_param_groups(
     model: nn.Module, lr: float, optimizer: str, *, weight_decay: float | None = None
 ) -> list[dict[str, Any]]:
-    """Parameter groups for `optimizer` ("sgd", "adam" or "adamw"), with lower rates for SB layers.
+    """Lower the learning rates of a model's SB layers, so that they move as far as plain ones.
 
-    Give `weight_decay` here, not to the optimizer, to have it shrink all layers alike too.
+    Args:
+        model: any module.
+        lr: the learning rate of its plain layers.
+        optimizer: "sgd", "adam" or "adamw".
+        weight_decay: give it here, not to the optimizer, to have it shrink all layers alike too.
+
+    Returns:
+        Parameter groups, to give to the optimizer in place of `model.parameters()`.
     """
     if optimizer not in _POWERS:
         hint = choices(str(optimizer).lower(), _POWERS)

@@ -1,101 +1,81 @@
-"""Finding, in a module's source, the layers whose weights it computes with in training.
+"""Finding, in a module's source, a layer whose weight it uses without ever calling the layer.
 
 Such a layer's masks would be skipped. Where the source can't tell, its `.weight` raises instead.
 """
 
 import ast
-import contextlib
 import functools
 import inspect
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator
+from types import FunctionType
 
 from torch import nn
 
-from paperlib.sb.stand_in import CASTS, METADATA
-
-Use = tuple[str, str]  # an attribute of self, and "reads", "may read" or "calls"
+from paperlib.sb.stand_in import METADATA
 
 
-@functools.cache
-def _statements(method: Callable[..., Any]) -> list[ast.AST]:
-    try:
-        return list(ast.parse(textwrap.dedent(inspect.getsource(method))).body)
-    except (OSError, TypeError, SyntaxError):
-        return []
+def only_reads_weight(parent: nn.Module, child: str) -> bool:
+    """Whether `parent`, in training, computes with its layer's weight and never calls the layer."""
+    in_training = object.__new__(type(parent))
+    vars(in_training).update(vars(parent), training=True)
+    uses = Counter(_attributes_in_method("forward", in_training, set()))
+
+    layer = f"self.{child}"
+    weight_uses = uses[f"{layer}.weight"]
+    metadata_uses = sum(uses[f"{layer}.weight.{name}"] for name in METADATA)
+    may_call = uses[layer] > weight_uses + uses[f"{layer}.bias"]
+    return weight_uses > metadata_uses and not may_call
 
 
-def _own(node: ast.AST) -> str | None:
-    """The x of `self.x`."""
-    match node:
-        case ast.Attribute(ast.Name("self"), name):
-            return name
-    return None
-
-
-def _is_parameter(node: ast.AST) -> bool:
-    return isinstance(node, ast.Attribute) and node.attr in ("weight", "bias")
-
-
-def _outcome(test: ast.expr, module: nn.Module) -> bool | None:
-    """The value of a condition that only compares the module's settings."""
-    if not any(isinstance(node, ast.Call) for node in ast.walk(test)):
-        with contextlib.suppress(Exception):  # it needs an argument or a local variable
-            return bool(eval(ast.unparse(test), {"self": module, "__builtins__": {}}))
-    return None
-
-
-def _uses(nodes: Iterable[ast.AST], module: nn.Module, sure: bool, seen: set[Any]) -> Iterator[Use]:
-    pending = list(nodes)
-    while pending:
-        node = pending.pop(0)
-        inside = list(ast.iter_child_nodes(node))
-        match node:
-            case ast.If(test, body, orelse) | ast.IfExp(test, body, orelse):
-                paths = [path if isinstance(path, list) else [path] for path in (orelse, body)]
-                if (outcome := _outcome(test, module)) is not None:
-                    pending[:0] = paths[outcome]
-                    continue
-                for path in paths:
-                    yield from _uses(path, module, False, seen)
-                sure &= not any(isinstance(part, ast.Return) for part in ast.walk(node))
-                continue
-            case ast.Attribute(layer, "weight" | "bias") if name := _own(layer):
-                yield name, "reads" if sure else "may read"
-                continue
-            case ast.Attribute() if name := _own(node):
-                yield name, "calls"
-                yield from _uses_in_method(name, module, sure, seen)
-            case ast.Attribute(ast.Call(ast.Name("super")), name):
-                yield from _uses_in_method(name, module, sure, seen)
-            case ast.Attribute(attr=name) if name in METADATA:
-                inside = [part for part in inside if not _is_parameter(part)]
-            case ast.Call(ast.Attribute(attr=name) | ast.Name(name)):
-                if name in METADATA | CASTS | {"isinstance", "len"}:
-                    inside = [part for part in inside if not _is_parameter(part)]
-            case ast.Compare(ops=[ast.Is() | ast.IsNot()]):
-                continue
-        yield from _uses(inside, module, sure, seen)
-        if isinstance(node, ast.Return):
+def _attributes_in_method(name: str, module: nn.Module, entered: set[object]) -> Iterator[str]:
+    """Read the nearest definition that is not being read already, as `super()` would find it."""
+    for kind in type(module).__mro__:
+        method = vars(kind).get(name)
+        if inspect.isfunction(method) and method not in entered:
+            yield from _attributes(_parsed(method), module, entered | {method})
             return
 
 
-def _uses_in_method(name: str, module: nn.Module, sure: bool, seen: set[Any]) -> Iterator[Use]:
-    """In the nearest definition not yet being read, which is also the one that super() finds."""
-    for kind in type(module).__mro__:
-        if inspect.isfunction(method := vars(kind).get(name)) and method not in seen:
-            return _uses(_statements(method), module, sure, seen | {method})
-    return iter(())
+def _attributes(code: object, module: nn.Module, entered: set[object]) -> Iterator[str]:
+    """Each attribute that may be looked up when `code` runs: "self.a.b" and "self.a" for one."""
+    for node in _as_list(code):
+        branch = _branch_taken(node, module)
+        if branch is not None:
+            yield from _attributes(branch, module, entered)
+            if branch and isinstance(branch[-1], ast.Return):
+                return
+        elif isinstance(node, ast.AST):
+            for _, part in ast.iter_fields(node):
+                yield from _attributes(part, module, entered)
+        if isinstance(node, ast.Attribute):
+            yield ast.unparse(node)
+            owner = ast.unparse(node.value)
+            if owner == "self" or owner.startswith("super("):
+                yield from _attributes_in_method(node.attr, module, entered)
 
 
-def direct_use(parent: nn.Module, child: str) -> str | None:
-    """How `parent` would get round the masks of its layer `child`, if its source shows that."""
-    training = object.__new__(type(parent))
-    vars(training).update(vars(parent), training=True)
-    uses = {how for name, how in _uses_in_method("forward", training, True, set()) if name == child}
-    if uses and "calls" not in uses:
-        return f"{type(parent).__name__} reads its weight and never calls it"
-    if "reads" in uses:
-        return f"{type(parent).__name__} also computes with its weight, which would skip the masks"
-    return None
+def _branch_taken(node: object, module: nn.Module) -> list[object] | None:
+    """The branch that runs, if `node` is an `if` that only compares the module's settings."""
+    if not isinstance(node, ast.If | ast.IfExp):
+        return None
+    if any(isinstance(part, ast.Call) for part in ast.walk(node.test)):
+        return None
+    try:
+        holds = eval(ast.unparse(node.test), {"self": module, "__builtins__": {}})
+        return _as_list(node.body if holds else node.orelse)
+    except Exception:  # it needs an argument or a local variable
+        return None
+
+
+def _as_list(code: object) -> list[object]:
+    return code if isinstance(code, list) else [code]
+
+
+@functools.cache
+def _parsed(method: FunctionType) -> ast.Module | None:
+    try:
+        return ast.parse(textwrap.dedent(inspect.getsource(method)))
+    except (OSError, TypeError, SyntaxError):  # it has no source
+        return None

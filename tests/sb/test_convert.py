@@ -119,6 +119,11 @@ class ReadsWeightIndirectly(ReadsWeight):
         return inputs @ next(self.children()).weight.T
 
 
+class TiedDecoder(ReadsWeight):
+    def forward(self, inputs):
+        return self.head(inputs) @ self.head.weight
+
+
 def tied():
     model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5))
     model[1].weight = model[0].weight
@@ -143,8 +148,9 @@ def test_refusals_name_the_cause(build, name, message):
         add_branches(build(), name)
 
 
-def test_a_hidden_read_of_the_weight_fails_rather_than_skipping_the_masks():
-    branched = add_branches(ReadsWeightIndirectly(), "head")
+@pytest.mark.parametrize("build", [ReadsWeightIndirectly, TiedDecoder])
+def test_any_other_read_of_the_weight_fails_rather_than_skipping_the_masks(build):
+    branched = add_branches(build(), "head")
     with pytest.raises(AttributeError, match=r"head\.weight .* no single weight in training"):
         branched(torch.randn(2, 3))
 
@@ -163,9 +169,11 @@ class Fused(nn.Module):
         return F.linear(inputs, self.qkv.weight, self.extra)
 
 
-class TiedDecoder(ReadsWeight):
+class ReadsInTraining(ReadsWeight):
     def forward(self, inputs):
-        return self.head(inputs) @ self.head.weight
+        if self.training:
+            return super().forward(inputs)
+        return self.head(inputs)
 
 
 class ReadsInEvaluation(ReadsWeight):
@@ -186,7 +194,7 @@ class ReadsSettings(ReadsWeight):
     ("model", "message"),
     [
         (Fused(own_bias=True), "'0.qkv'.*Fused reads its weight"),
-        (TiedDecoder(), "'0.head'.*also computes with its weight"),
+        (ReadsInTraining().eval(), "'0.head'.*ReadsInTraining reads its weight"),
     ],
 )
 def test_a_parent_that_computes_with_the_weight_is_refused_at_once(model, message):

@@ -35,8 +35,9 @@ def spy_on_masks(layer):
     masks, draw = [], layer._draw_mask
 
     def remember(shape):
-        masks.append(draw(shape).clone())
-        return masks[-1]
+        mask = draw(shape)
+        masks.append(mask.clone().view(shape[0], -1, *shape[-4:]))
+        return mask
 
     layer._draw_mask = remember
     return masks
@@ -157,13 +158,20 @@ def test_convolution_takes_unbatched_and_empty_inputs(shape, mask):
 def test_batch_norm_acts_per_branch_before_the_mask_and_folds_in(groups, bias):
     layer = SBConv2d(4, 4, 3, groups=groups, bias=bias, branches=3, batch_norm=True).double()
     images, masks = 3 + torch.randn(8, 4, 5, 5).double(), spy_on_masks(layer)
-    normalized = F.batch_norm(layer.wide(images), None, None, training=True) / 1.5**0.5
+    normalized = (
+        F.batch_norm(
+            F.conv2d(images, *layer.wide.parameters(), groups=groups), None, None, training=True
+        )
+        / 1.5**0.5
+    )
     outputs = layer(images)
     expected = (normalized.view_as(masks[0]) * masks[0]).sum(3).view_as(outputs)
     torch.testing.assert_close(outputs, expected, atol=1e-6, rtol=0)
 
     nn.init.normal_(layer.eval().norm.bias)
-    branches = layer.norm(layer.wide(images)).view(8, groups, 3, -1, 3, 3)
+    branches = layer.norm(F.conv2d(images, *layer.wide.parameters(), groups=groups)).view(
+        8, groups, 3, -1, 3, 3
+    )
     torch.testing.assert_close(layer(images), 0.5 * branches.sum(2).flatten(1, 2))
     assert type(collapse(layer)) is nn.Conv2d
     torch.testing.assert_close(collapse(layer)(images), layer(images))
@@ -282,6 +290,13 @@ def test_the_summed_weight_can_be_read_in_evaluation():
     torch.testing.assert_close(torch.empty(2, 3).copy_(layer.weight).add_(1), expected + 1)
     layer.weight.sum().backward()
     assert layer.wide.weight.grad.eq(0.5).all()
+
+
+def test_settings_read_as_on_a_plain_layer():
+    conv, linear = SBConv2d(4, 6, 3, stride=2, groups=2), SBLinear(3, 2, bias=False)
+    assert (conv.in_channels, conv.out_channels, conv.stride, conv.groups) == (4, 6, (2, 2), 2)
+    assert (conv.weight.shape, conv.bias.shape) == ((6, 2, 3, 3), (6,))
+    assert (linear.in_features, linear.out_features, linear.bias) == (3, 2, None)
 
 
 def test_an_initializer_for_plain_layers_leaves_the_branches_alone():

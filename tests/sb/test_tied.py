@@ -47,7 +47,7 @@ def test_only_a_channel_mask_is_shared_over_positions(mask):
 
 def test_batch_norm_comes_before_the_noise():
     layer, tokens = SBLinear(3, 4, batch_norm=True, tied=True), 5 + torch.randn(6, 9, 3)
-    rows = layer.wide(tokens).flatten(0, 1)
+    rows = nn.functional.linear(tokens, *layer.wide.parameters()).flatten(0, 1)
     normalized = nn.functional.batch_norm(rows, None, None, training=True).view(6, 9, 4)
     kept = 5 * layer(tokens) / normalized
     torch.testing.assert_close(kept, kept.round(), atol=1e-3, rtol=0)
