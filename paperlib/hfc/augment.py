@@ -1,4 +1,7 @@
-"""Augmentation with a draw per image, batched on the images' device and with no host sync."""
+"""Augmentation with a draw per image, batched on the images' device and with no host sync.
+
+Each step takes images (B, C, H, W) and an optional generator, and returns new images of that shape.
+"""
 
 from collections.abc import Callable
 
@@ -6,12 +9,11 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
-from paperlib.hfc.image_check import check_images
-
-Step = Callable[[Tensor, Generator | None], Tensor]
+from paperlib.hfc.image_check import check_batch
 
 
 def _draw(sample: Callable[..., Tensor], images: Tensor, generator: Generator | None) -> Tensor:
+    """One number for each image, from `torch.rand` or `torch.randn`."""
     device = images.device if generator is None else generator.device
     return sample(len(images), generator=generator, device=device).to(images.device)
 
@@ -74,30 +76,40 @@ def narrow(images: Tensor, generator: Generator | None = None) -> Tensor:
 def erase(images: Tensor, generator: Generator | None = None) -> Tensor:
     """Blank a 4×4 patch inside the central 20×20 pixels."""
     pixels = torch.arange(images.shape[-1], device=images.device)
-    starts = [4 + (17 * _draw(torch.rand, images, generator)).long()[:, None] for _ in "yx"]
-    rows, columns = ((pixels >= start) & (pixels < start + 4) for start in starts)
+    bands = []
+    for _ in ("rows", "columns"):
+        start = 4 + (17 * _draw(torch.rand, images, generator)).long()[:, None]
+        bands.append((pixels >= start) & (pixels < start + 4))
+    rows, columns = bands
     return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 0)
 
 
 def crop_and_flip(images: Tensor, generator: Generator | None = None) -> Tensor:
     """The usual CIFAR augmentation: pad by 4, crop at random, mirror half of the images."""
-    rows, columns = (
-        torch.arange(side, device=images.device)
-        + (9 * _draw(torch.rand, images, generator)).long()[:, None]
-        for side in images.shape[2:]
-    )
+    sources = []
+    for side in images.shape[2:]:
+        start = (9 * _draw(torch.rand, images, generator)).long()[:, None]
+        sources.append(torch.arange(side, device=images.device) + start)
+    rows, columns = sources
     mirrored = _draw(torch.rand, images, generator)[:, None] < 0.5
-    return _pick(F.pad(images, (4, 4, 4, 4)), rows, torch.where(mirrored, columns.flip(1), columns))
+    columns = torch.where(mirrored, columns.flip(1), columns)
+    return _pick(F.pad(images, (4, 4, 4, 4)), rows, columns)
 
 
-STEPS: dict[str, Step] = {
-    step.__name__: step for step in (rotate, translate, narrow, erase, crop_and_flip)
-}
+STEPS = {step.__name__: step for step in (rotate, translate, narrow, erase, crop_and_flip)}
 
 
 def augment_digits(images: Tensor, generator: Generator | None = None) -> Tensor:
-    """The four steps of the HFC paper's section 3.2, on float images (B, 1, 28, 28) in [0, 1]."""
-    check_images(images, (1, 28, 28), "augment_digits", may_wait=False)
+    """Rotate, translate, narrow and erase each digit at random (HFC paper, section 3.2).
+
+    Args:
+        images: floats in [0, 1], (B, 1, 28, 28).
+        generator: the source of random numbers; by default, torch's own.
+
+    Returns:
+        New images with the same shape, dtype and device.
+    """
+    check_batch(images, (1, 28, 28), "augment_digits", may_wait=False)
     result = images.to(torch.promote_types(images.dtype, torch.float32))
     for step in (rotate, translate, narrow, erase):
         result = step(result, generator)

@@ -41,7 +41,14 @@ _UNANIMOUS_ERRORS = {"equal": [3422], "random": [2597], "ones": [2597, 3422]}
 
 
 def file(name: str) -> Path:
-    """One of the files, from the data folder or downloaded into it, and verified."""
+    """Find one of the authors' files in the data folder, or download it there.
+
+    Args:
+        name: a key of `SHA256`, such as "summary_info.xlsx".
+
+    Returns:
+        Its path, once its checksum is verified.
+    """
     path = paths.data_folder() / "hfc-authors" / name
     if not path.exists():
         return fetch([URL + name], f"sha256:{SHA256[name]}", path)
@@ -53,11 +60,17 @@ def file(name: str) -> Path:
 
 
 def predictions(merge: str, labels: np.ndarray) -> pd.DataFrame:
-    """Predictions at the best epoch: a row per trial, by name, and a column per test digit."""
-    _, disputed, _, *trials = (
-        line.split()
-        for line in file(f"{FOLDERS[merge]}/ensemble_data.txt").read_text().strip().splitlines()
-    )
+    """Read what each trial predicted at its best epoch.
+
+    Args:
+        merge: "equal", "random" or "ones".
+        labels: MNIST's test labels. The files list only the digits on which trials disagree.
+
+    Returns:
+        A row per trial, by name, and a column per test digit. -1 is an unknown wrong class.
+    """
+    text = file(f"{FOLDERS[merge]}/ensemble_data.txt").read_text().strip()
+    _, disputed, _, *trials = map(str.split, text.splitlines())
     table = np.tile(labels, (len(trials), 1))
     table[:, _NEVER_RIGHT + _UNANIMOUS_ERRORS[merge]] = -1  # which wrong class is not published
     table[:, np.array(disputed, int)] = np.array([trial[1:] for trial in trials], int)
@@ -65,7 +78,14 @@ def predictions(merge: str, labels: np.ndarray) -> pd.DataFrame:
 
 
 def curves(merge: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Logged test accuracy in percent, and loss: a row per trial, a column per epoch from 1."""
+    """Read the test accuracy and loss that the trials logged.
+
+    Args:
+        merge: "equal", "random" or "ones".
+
+    Returns:
+        Accuracy in percent, and loss. Each has a row per trial and a column per epoch from 1.
+    """
     sheets = pd.read_excel(
         file(f"{FOLDERS[merge]}/ensemble_info.xlsx"), ["Top1s", "Losses"], index_col=0, nrows=32
     )
@@ -76,7 +96,11 @@ def curves(merge: str) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def branch_weights() -> dict[str, np.ndarray]:
-    """The final weights, (trials, 3), for each learned merge."""
+    """Read the branch weights that the trials ended with.
+
+    Returns:
+        An array (trials, 3) for each of the learned merges, "ones" and "random".
+    """
     sheet = pd.read_excel(file("summary_info.xlsx"), "Final Branch Weights")
     return {
         "ones": sheet.filter(like="_ones/").to_numpy(),
@@ -85,9 +109,14 @@ def branch_weights() -> dict[str, np.ndarray]:
 
 
 def summary(name: str, compute: Callable[[], dict[str, Any]] | None = None) -> dict[str, Any]:
-    """What `compute` makes of the authors' files or, without it or them, what a rebuild recorded.
+    """Summarize the authors' files or, without them, read the summary that a rebuild recorded.
 
-    Both come as JSON gives them, rounded to hide differences between machines.
+    Args:
+        name: the summary's name in results/authors/.
+        compute: makes the summary from the files. Without it, the recorded one is read.
+
+    Returns:
+        The summary as JSON gives it, rounded to hide differences between machines.
     """
     path = paths.results_folder() / "authors" / f"{name}.json"
     if compute is None:

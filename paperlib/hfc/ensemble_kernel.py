@@ -42,21 +42,28 @@ def scan(
     successive rows mark the inner parts with a margin below lowest + 1, lowest + 2, and so on.
 
     Adds to `counts[errors]`. Sets `by_outer[i]` to (subsets found, fewest errors, subsets with
-    that few). Fills `listed` with (errors, outer, inner) for as long as it has room.
+    that few). Fills `listed` with (errors, outer, inner) for as long as it has room. `work` and
+    `rows` are scratch space, and `unused` marks the bits of a word that stand for no inner part.
     """
-    words, found = losers.shape[1], 0
-    carry, over, planes = work[0], work[1], work[2:]
-    for position in range(len(outers)):
-        outer, certain, open_images, open_rows = outers[position], 0, 0, 0
+    words = losers.shape[1]
+    carry = work[0]  # the subsets that get the current image wrong
+    over = work[1]  # those that are over the budget
+    planes = work[2:]  # the bits of their counters
+    found = 0
+    for position, outer in enumerate(outers):
+        # Sort the images: wrong for certain, right for certain, or open until the inner part votes.
+        certain = open_images = open_rows = 0
         for image in range(len(first_duel) - 1):
             start = open_rows
             for duel in range(first_duel[image], first_duel[image + 1]):
                 for_truth = _count_bits(np.uint64(outer & duels[duel, 0]))
-                needed = 1 - for_truth + _count_bits(np.uint64(outer & duels[duel, 1]))
-                if needed > duels[duel, 3]:
-                    certain, open_rows = certain + 1, start
+                for_rival = _count_bits(np.uint64(outer & duels[duel, 1]))
+                needed = 1 + for_rival - for_truth  # the inner margin that wins this duel
+                if needed > duels[duel, 3]:  # above the highest
+                    certain += 1
+                    open_rows = start
                     break
-                if needed > duels[duel, 2]:
+                if needed > duels[duel, 2]:  # above the lowest
                     rows[open_rows] = duels[duel, 4] + needed - duels[duel, 2] - 1
                     open_rows += 1
             if open_rows > start:
@@ -66,7 +73,8 @@ def scan(
             continue
 
         # Counters start so that they overflow exactly when a subset goes over the budget.
-        allowed, depth = min(budget - certain, open_images), 0
+        allowed = min(budget - certain, open_images)
+        depth = 0
         while allowed >> depth:
             depth += 1
         offset = (1 << depth) - 1 - allowed
@@ -75,9 +83,12 @@ def scan(
             for word in range(words):
                 planes[bit, word] = fill
         for word in range(words):
-            over[word], carry[word] = unused, 0
+            over[word] = unused
+            carry[word] = 0
         if outer == 0:
             over[0] |= np.uint64(1)  # the empty subset is no ensemble
+
+        # Add each open image to the counters of the subsets that lose any of its duels.
         for entry in range(open_rows):
             wrong = losers[max(rows[entry], ~rows[entry])]
             for word in range(words):
@@ -89,15 +100,20 @@ def scan(
                 for word in range(words):
                     plane[word], carry[word] = plane[word] ^ carry[word], plane[word] & carry[word]
             for word in range(words):
-                over[word], carry[word] = over[word] | carry[word], 0
+                over[word] |= carry[word]
+                carry[word] = 0
 
-        total, fewest, ties = 0, budget + 1, 0
+        # Read the counters. Each turn takes the first subset left, and all with the same count.
+        total = ties = 0
+        fewest = budget + 1
         for word in range(words):
             left = ~over[word]
             while left:
-                lowest, same, errors = left & (~left + np.uint64(1)), left, certain - offset
+                first = left & (~left + np.uint64(1))
+                same = left
+                errors = certain - offset
                 for bit in range(depth):
-                    is_set = (planes[bit, word] & lowest) != 0
+                    is_set = (planes[bit, word] & first) != 0
                     same &= planes[bit, word] ^ (np.uint64(is_set) - np.uint64(1))
                     errors += int(is_set) << bit
                 left ^= same
@@ -105,15 +121,20 @@ def scan(
                 counts[errors] += number
                 total += number
                 if errors < fewest:
-                    fewest, ties = errors, 0
-                ties += number if errors == fewest else 0
+                    fewest = errors
+                    ties = 0
+                if errors == fewest:
+                    ties += number
                 while same and found < len(listed):
-                    listed[found, 0], listed[found, 1] = errors, outer
+                    listed[found, 0] = errors
+                    listed[found, 1] = outer
                     bit = trailing_zeros(same)  # type: ignore[call-arg]
                     listed[found, 2] = 64 * word + np.int64(bit)
                     same &= same - np.uint64(1)
                     found += 1
-        by_outer[position, 0], by_outer[position, 1], by_outer[position, 2] = total, fewest, ties
+        by_outer[position, 0] = total
+        by_outer[position, 1] = fewest
+        by_outer[position, 2] = ties
 
 
 with suppress(RuntimeError):  # with no folder to write to, it is compiled in each process

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from paperlib.hfc.ensemble_kernel import scan
 
@@ -19,75 +19,81 @@ _OUTERS_PER_TASK = 256
 
 @dataclass(frozen=True)
 class Ensembles:
+    """What `search_ensembles` found, by the number of images that a subset gets right."""
+
     counts: dict[int, int]  # images correct -> number of subsets, best first
     members: dict[int, list[tuple[int, ...]]] | None = None  # -> each subset's model indices
 
 
-def _checked(predictions: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
-    predictions, labels = (
-        np.asarray(x.cpu() if hasattr(x, "cpu") else x) for x in (predictions, labels)
-    )
-    if predictions.ndim != 2 or not len(predictions) or labels.shape != predictions.shape[1:]:
-        raise ValueError(
-            "predictions must have shape (models, images) and labels (images,), not "
-            f"{predictions.shape} and {labels.shape}. For logits, take argmax first."
-        )
-    if labels.size and not (predictions.dtype.kind in "iub" and labels.dtype.kind in "iub"):
-        raise ValueError(f"Classes must be integers, not {predictions.dtype} and {labels.dtype}.")
-    return predictions, labels
+def _as_array(classes: ArrayLike) -> np.ndarray:
+    return np.asarray(classes.cpu() if hasattr(classes, "cpu") else classes)
 
 
 class _Search:
     """The tables that the kernel reads, for the images on which the models disagree."""
 
-    def __init__(self, predictions: np.ndarray, labels: np.ndarray) -> None:
-        self.models, right = len(predictions), predictions == labels
-        if self.models > MAX_MODELS:
-            raise ValueError(
-                f"{self.models} models have too many subsets: the limit is {MAX_MODELS}. Search "
-                f"a part, such as predictions[:{MAX_MODELS}]."
-            )
-        self.inner = inner = (self.models + 1) // 2
-        self.reachable = int(right.any(0).sum())
-        duels, first_duel, votes, row = [], [0], [], 0
-        place = 1 << np.arange(self.models - inner)
+    def __init__(self, predictions: ArrayLike, labels: ArrayLike) -> None:
+        predictions = _as_array(predictions)
+        labels = _as_array(labels)
+        _check(predictions, labels)
+        right = predictions == labels
+        self.models = len(predictions)
+        self.inner = inner = (self.models + 1) // 2  # this many of the first models are inner ones
+        self.reachable = int(right.any(0).sum())  # the images that some model gets right
+        self.best_single = int(right.sum(1).max())
+
+        # See `scan` for what a duel is, and for the tables.
+        duels = []
+        first_duel = [0]
+        inner_votes = []
+        row = 0
+        bits = 1 << np.arange(self.models - inner)
         for image in np.flatnonzero(right.any(0) & ~right.all(0)):
-            for rival in np.unique(predictions[~right[:, image], image]):
-                pro, contra = right[:, image], predictions[:, image] == rival
-                lowest, highest = -contra[:inner].sum(), pro[:inner].sum()
-                duels.append((place @ pro[inner:], place @ contra[inner:], lowest, highest, row))
-                votes.append(pro[:inner].astype(np.float32) - contra[:inner])
+            pro = right[:, image]
+            for rival in np.unique(predictions[~pro, image]):
+                contra = predictions[:, image] == rival
+                lowest = -contra[:inner].sum()
+                highest = pro[:inner].sum()
+                duels.append((bits @ pro[inner:], bits @ contra[inner:], lowest, highest, row))
+                inner_votes.append(pro[:inner].astype(np.float32) - contra[:inner])
                 row += highest - lowest
             first_duel.append(len(duels))
+        self.duels = np.array(duels, np.int64).reshape(-1, 5)
+        self.first_duel = np.array(first_duel)
+
         words = max(1, 2**inner // 64)
         if 8 * words * row > MAX_TABLE_BYTES:
             raise ValueError(
                 f"These models disagree on {len(first_duel) - 1:,} images, which needs more than "
                 "1 GiB of tables. Use fewer models: each two fewer halve the size."
             )
-        self.duels, self.first_duel = np.array(duels, np.int64).reshape(-1, 5), np.array(first_duel)
         self.losers = np.empty((row, words), np.uint64)
         inner_parts = (np.arange(64 * words)[:, None] >> np.arange(inner) & 1).astype(np.float32)
-        for (*_, lowest, highest, start), vote in zip(self.duels, votes, strict=True):
-            margins, limits = inner_parts @ vote, np.arange(lowest, highest, dtype=np.int8)
-            below = np.packbits(margins.astype(np.int8) <= limits[:, None], 1, bitorder="little")
+        for (*_, lowest, highest, start), votes in zip(duels, inner_votes, strict=True):
+            margins = (inner_parts @ votes).astype(np.int8)
+            limits = np.arange(lowest, highest, dtype=np.int8)
+            below = np.packbits(margins <= limits[:, None], 1, bitorder="little")
             self.losers[start : start + len(below)] = below.view("<u8")
         self.unused = np.uint64(2**64 - 2 ** min(64, 2**inner))
 
     def _scan(self, outers: np.ndarray, min_correct: int, room: int = 0) -> tuple[np.ndarray, ...]:
-        counts, listed = np.zeros(len(self.first_duel), np.int64), np.empty((room, 3), np.int64)
-        by_outer, rows = np.zeros((len(outers), 3), np.int64), np.empty(len(self.duels), np.int64)
+        """The kernel's three results for these outer parts, with `room` for listing subsets."""
+        counts = np.zeros(len(self.first_duel), np.int64)
+        by_outer = np.zeros((len(outers), 3), np.int64)
+        listed = np.empty((room, 3), np.int64)
+        rows = np.empty(len(self.duels), np.int64)
         work = np.empty((2 + len(counts).bit_length(), self.losers.shape[1]), np.uint64)
         tables = (self.duels, self.first_duel, self.losers, self.unused)
         scan(outers, *tables, self.reachable - min_correct, work, rows, counts, by_outer, listed)
         return counts, by_outer, listed
 
     def scan_all(self, min_correct: int) -> Iterator[tuple[np.ndarray, ...]]:
+        """The kernel's results for all outer parts, a few at a time, from every core."""
         outers = np.arange(2 ** (self.models - self.inner))
+        parts = np.array_split(outers, max(1, len(outers) // _OUTERS_PER_TASK))
         pool = ThreadPoolExecutor(os.cpu_count())
         try:
-            parts = np.array_split(outers, max(1, len(outers) // _OUTERS_PER_TASK))
-            yield from pool.map(lambda part: self._scan(part, min_correct)[:2], parts)
+            yield from pool.map(lambda part: self._scan(part, min_correct), parts)
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -97,11 +103,27 @@ class _Search:
         return np.column_stack([self.reachable - errors, outer << self.inner | inner])
 
     def models_in(self, subset: int) -> tuple[int, ...]:
+        """The indices of the models whose bits are set in `subset`."""
         return tuple(model for model in range(self.models) if subset >> model & 1)
 
 
+def _check(predictions: np.ndarray, labels: np.ndarray) -> None:
+    if predictions.ndim != 2 or not len(predictions) or labels.shape != predictions.shape[1:]:
+        raise ValueError(
+            "predictions must have shape (models, images) and labels (images,), not "
+            f"{predictions.shape} and {labels.shape}. For logits, take argmax first."
+        )
+    if labels.size and not (predictions.dtype.kind in "iub" and labels.dtype.kind in "iub"):
+        raise ValueError(f"Classes must be integers, not {predictions.dtype} and {labels.dtype}.")
+    if len(predictions) > MAX_MODELS:
+        raise ValueError(
+            f"{len(predictions)} models have too many subsets: the limit is {MAX_MODELS}. Search "
+            f"a part, such as predictions[:{MAX_MODELS}]."
+        )
+
+
 def search_ensembles(
-    predictions: Any, labels: Any, min_correct: int = 0, *, members: bool = False
+    predictions: ArrayLike, labels: ArrayLike, min_correct: int = 0, *, members: bool = False
 ) -> Ensembles:
     """Score every non-empty subset of up to 32 models exactly.
 
@@ -110,10 +132,15 @@ def search_ensembles(
         labels: the true classes, (images,).
         min_correct: leave out subsets with fewer images right. A higher value is faster.
         members: also list the subsets, if there are at most a million.
+
+    Returns:
+        The number of subsets for each score, as `.counts`, and their models, as `.members`.
     """
-    search, min_correct = _Search(*_checked(predictions, labels)), math.ceil(max(0, min_correct))
-    counts, found = np.zeros(len(search.first_duel), np.int64), []
-    for part_counts, by_outer in search.scan_all(min_correct):
+    search = _Search(predictions, labels)
+    min_correct = math.ceil(max(0, min_correct))
+    counts = np.zeros(len(search.first_duel), np.int64)
+    found = []
+    for part_counts, by_outer, _ in search.scan_all(min_correct):
         counts += part_counts
         found.append(by_outer[:, 0])
         if members and counts.sum() > MAX_MEMBERS:
@@ -133,17 +160,27 @@ def search_ensembles(
     return Ensembles(by_score, listed)
 
 
-def sample_best(predictions: Any, labels: Any, draws: int = 100) -> list[tuple[int, ...]]:
-    """Subsets drawn evenly, with a fixed seed, from all that tie for the best score."""
-    predictions, labels = _checked(predictions, labels)
-    search, random = _Search(predictions, labels), np.random.default_rng(0)
-    parts = search.scan_all(int((predictions == labels).sum(1).max()))  # one model is a subset
-    found, fewest, ties = np.concatenate([by_outer for _, by_outer in parts]).T
+def sample_best(
+    predictions: ArrayLike, labels: ArrayLike, draws: int = 100
+) -> list[tuple[int, ...]]:
+    """Draw subsets evenly, with a fixed seed, from all that tie for the best score.
+
+    Args:
+        predictions: integer classes, (models, images).
+        labels: the true classes, (images,).
+        draws: how many to draw. A subset may come up more than once.
+
+    Returns:
+        The indices of each subset's models.
+    """
+    search = _Search(predictions, labels)
+    parts = search.scan_all(search.best_single)  # one model is a subset, so the best is no worse
+    found, fewest, ties = np.concatenate([by_outer for _, by_outer, _ in parts]).T
     least = fewest[found > 0].min()
-    weights = np.where(fewest == least, ties, 0)
-    outers = random.choice(len(weights), draws, p=weights / weights.sum())
-    tied = (
-        search.list_subsets(np.array([outer]), search.reachable - least, weights[outer])
-        for outer in outers
-    )
-    return [search.models_in(random.choice(subsets[:, 1])) for subsets in tied]
+    weights = np.where(fewest == least, ties, 0)  # each outer part's number of best subsets
+    random = np.random.default_rng(0)
+    drawn = []
+    for outer in random.choice(len(weights), draws, p=weights / weights.sum()):
+        subsets = search.list_subsets(np.array([outer]), search.reachable - least, weights[outer])
+        drawn.append(search.models_in(random.choice(subsets[:, 1])))
+    return drawn

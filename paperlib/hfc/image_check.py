@@ -10,8 +10,11 @@ _FOR_OTHER_SHAPES = {
 }
 
 
-def check_images(images: Tensor, shape: tuple[int, ...], taker: str, *, may_wait: bool) -> None:
-    """Unless it `may_wait` for the device, an accelerator asserts the range with no host sync."""
+def check_batch(images: Tensor, shape: tuple[int, ...], taker: str, *, may_wait: bool) -> None:
+    """Raise unless `images` are floats in [0, 1], each of `shape`, as the function `taker` needs.
+
+    Unless the caller `may_wait` for the device, an accelerator asserts the range with no host sync.
+    """
     if not isinstance(images, Tensor):
         raise TypeError(f"{taker} takes a tensor, not {type(images).__name__}. Use torch.tensor.")
     if images.shape[1:] != shape:

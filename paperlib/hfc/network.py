@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from paperlib.errors import check_choice
 from paperlib.hfc import MERGES
-from paperlib.hfc.image_check import check_images
+from paperlib.hfc.image_check import check_batch
 
 PRETRAINED = Path(__file__).with_name("hfc_mnist.safetensors")  # its metadata names its record
 
@@ -29,11 +29,16 @@ class ConvBlock(nn.Module):
 
 
 class FilterCapsules(nn.Module):
-    """Homogeneous filter capsules: (B, filters, H, W) -> (B, classes), with H × W = `positions`.
+    """Homogeneous filter capsules: (B, filters, H, W) -> (B, classes).
 
     Each filter's map is a vector. It is multiplied element by element with one weight vector per
     class, and the products are summed over filters into one capsule per class. A class's logit
     is the sum of its capsule after BatchNorm (over batch and class) and ReLU.
+
+    Args:
+        filters: the number of maps.
+        positions: the pixels of a map, H × W.
+        classes: the number of logits.
     """
 
     def __init__(self, filters: int, positions: int, classes: int = 10) -> None:
@@ -73,6 +78,8 @@ class HFCNet(nn.Module):
         merge: how the branches are weighted. "equal" is fixed; "random" and "ones" are learned,
             and name the initial weights (section 3.1).
         width: multiplies the number of filters in every convolution.
+        classes: the number of logits.
+        channels: the images' channels.
         size: the images' side in pixels, or (rows, columns).
     """
 
@@ -89,17 +96,19 @@ class HFCNet(nn.Module):
     ) -> None:
         super().__init__()
         rows, columns = size if isinstance(size, tuple | list) else (size, size)
-        self.merge, self.width = check_choice("merge", merge, MERGES), width
+        self.merge = check_choice("merge", merge, MERGES)
+        self.width = width
         self.image_shape = (channels, rows, columns)
         for name, value in (("width", width), ("classes", classes), ("channels", channels)):
             if not 0 < value < math.inf:
                 raise ValueError(f"{name} must be above 0, not {value!r}.")
         if not all(start < end for start, end in pairwise((0, *self.depths))):
             raise ValueError(f"depths must rise from 1, not {self.depths}.")
-        if min(rows, columns) <= (lost := 2 * self.depths[-1]):
+        lost = 2 * self.depths[-1]  # each convolution trims a pixel from every edge
+        if min(rows, columns) <= lost:
             raise ValueError(f"size must be above {lost} at depths {self.depths}, not {size}.")
 
-        filters = [max(1, round((32 + 16 * at) * width)) for at in range(self.depths[-1])]
+        filters = [max(1, round((32 + 16 * index) * width)) for index in range(self.depths[-1])]
         blocks = [ConvBlock(inputs, outputs) for inputs, outputs in pairwise([channels, *filters])]
         self.stages = nn.ModuleList(
             nn.Sequential(*blocks[start:end]) for start, end in pairwise((0, *self.depths))
@@ -119,8 +128,9 @@ class HFCNet(nn.Module):
 
     def branch_logits(self, images: Tensor) -> Tensor:
         """Each branch's logits before they are weighted: (B, branches, classes)."""
-        check_images(images, self.image_shape, "HFCNet", may_wait=not self.training)
-        maps, logits = 2 * images - 1, []
+        check_batch(images, self.image_shape, "HFCNet", may_wait=not self.training)
+        maps = 2 * images - 1
+        logits = []
         for stage, head in zip(self.stages, self.heads, strict=True):
             maps = stage(maps)
             logits.append(head(maps))

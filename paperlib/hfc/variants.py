@@ -35,11 +35,15 @@ class DeepestBranch(nn.Module):
 
 
 def hfc(shape: Sequence[int], classes: int, change: str = "", **options: Any) -> nn.Module:
-    """The parts that `change` leaves keep their initial weights, so that seeds pair up."""
+    """An `HFCNet` for images of `shape`, with one of `CHANGES` made to it, or none.
+
+    The parts that `change` leaves keep their initial weights, so that seeds pair up.
+    """
     network = HFCNet(classes=classes, channels=shape[0], size=(shape[1], shape[2]), **options)
     if not change:
         return network
-    if check_choice("change", change, CHANGES) == "stochastic_branch":
+    check_choice("change", change, CHANGES)
+    if change == "stochastic_branch":
         return add_branches(network, "stages.2.2.conv")  # the last convolution, as in SB's Table 4
     if change == "deepest_branch":
         return DeepestBranch(network)

@@ -7,6 +7,7 @@ a view, and one tile of the whole batch stays in the CPU's cache.
 
 import copy
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import torch
@@ -22,17 +23,21 @@ def _evaluation(terms: int) -> Tensor:
     return torch.tensor([*rows, [0] * (terms - 1) + [1]], dtype=torch.float64, device="cpu")
 
 
-# Toom and Cook's transforms.
+# Toom and Cook's transforms. The tiles that they apply to are spread out to 36 values.
 _OF_INPUT = _evaluation(6).inverse().T.tolist()
-_OF_KERNEL, _OF_OUTPUT = _evaluation(3).tolist(), _evaluation(4).tolist()
+_OF_KERNEL = _evaluation(3).tolist()
+_OF_OUTPUT = _evaluation(4).tolist()
 
 
-def _tiles(maps: Tensor, side: int, outputs: Tensor) -> Iterator[Tensor]:
-    """Views of `maps`, (rows, columns, batch × channels); those at an edge are cut short."""
-    flat = maps.flatten(2)
-    for top in range(0, outputs.shape[0], 4):
-        for left in range(0, outputs.shape[1], 4):
-            yield flat[top : top + side, left : left + side]
+def _corners(outputs: Tensor) -> Iterator[tuple[int, int]]:
+    """The top row and left column of each tile."""
+    return product(range(0, outputs.shape[0], 4), range(0, outputs.shape[1], 4))
+
+
+def _tile(maps: Tensor, corner: tuple[int, int], side: int) -> Tensor:
+    """A view of `maps`, (rows, columns, batch × channels). At an edge it is cut short."""
+    top, left = corner
+    return maps.flatten(2)[top : top + side, left : left + side]
 
 
 def _spread(tile: Tensor, transform: Tensor, batch: int) -> Tensor:
@@ -54,29 +59,27 @@ class _Winograd(torch.autograd.Function):
     def forward(ctx: Any, maps: Tensor, kernels: Tensor) -> Tensor:
         height, width, batch, _ = maps.shape
         outputs = maps.new_empty(height - 2, width - 2, batch, kernels.shape[2])
-        of_input, of_output = maps.new_tensor(_OF_INPUT), maps.new_tensor(_OF_OUTPUT)
-        for source, target in zip(
-            _tiles(maps, 6, outputs), _tiles(outputs, 4, outputs), strict=True
-        ):
-            _collect(_spread(source, of_input, batch) @ kernels, of_output, target, add=False)
+        of_input = maps.new_tensor(_OF_INPUT)
+        of_output = maps.new_tensor(_OF_OUTPUT)
+        for corner in _corners(outputs):
+            products = _spread(_tile(maps, corner, 6), of_input, batch) @ kernels
+            _collect(products, of_output, _tile(outputs, corner, 4), add=False)
         ctx.save_for_backward(maps, kernels)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         maps, kernels = ctx.saved_tensors
-        gradient, batch = gradient.contiguous(), maps.shape[2]
-        of_input, of_output = maps.new_tensor(_OF_INPUT), maps.new_tensor(_OF_OUTPUT)
-        for_maps, for_kernels = torch.zeros_like(maps), torch.zeros_like(kernels)
-        for source, arriving, target in zip(
-            _tiles(maps, 6, gradient),
-            _tiles(gradient, 4, gradient),
-            _tiles(for_maps, 6, gradient),
-            strict=True,
-        ):
-            spread = _spread(arriving, of_output, batch)
-            for_kernels.baddbmm_(_spread(source, of_input, batch).mT, spread)
-            _collect(spread @ kernels.mT, of_input, target, add=True)
+        gradient = gradient.contiguous()
+        batch = maps.shape[2]
+        of_input = maps.new_tensor(_OF_INPUT)
+        of_output = maps.new_tensor(_OF_OUTPUT)
+        for_maps = torch.zeros_like(maps)
+        for_kernels = torch.zeros_like(kernels)
+        for corner in _corners(gradient):
+            arriving = _spread(_tile(gradient, corner, 4), of_output, batch)
+            for_kernels.baddbmm_(_spread(_tile(maps, corner, 6), of_input, batch).mT, arriving)
+            _collect(arriving @ kernels.mT, of_input, _tile(for_maps, corner, 6), add=True)
         return for_maps, for_kernels
 
 
@@ -105,22 +108,25 @@ class _WinogradBlock(ConvBlock):
         return self.by_winograd(maps)
 
     def by_winograd(self, maps: Tensor) -> Tensor:
+        """What `ConvBlock.forward` computes, on maps whose memory is laid out (H, W, B, C)."""
         maps = winograd_conv(maps.permute(2, 3, 0, 1), self.conv.weight)
         return self.norm(maps.flatten(0, 2)).relu_().view_as(maps).permute(2, 3, 0, 1)
 
 
 @torch.no_grad()
-def _gives_the_same(block: Any) -> bool:
-    """Tried on a small input, so that an edit to `ConvBlock.forward` is never overruled."""
-    block, weight = copy.deepcopy(block).train(), block.conv.weight
+def _gives_the_same(block: ConvBlock) -> bool:
+    """Compare both ways on a small input, so that an edit to `ConvBlock.forward` still counts."""
+    block = copy.deepcopy(block).train()
+    weight = block.conv.weight
     with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
         maps = torch.randn(2, weight.shape[1], 6, 6, dtype=weight.dtype)
-        direct, fast = block(maps), _WinogradBlock.by_winograd(block, maps)
+        direct = block(maps)
+        fast = _WinogradBlock.by_winograd(block, maps)  # type: ignore[arg-type]
     return direct.shape == fast.shape and torch.allclose(direct, fast, atol=1e-3)
 
 
 def use_winograd(model: nn.Module) -> None:
-    """Make the model's ConvBlocks use Winograd's convolution, in place, if it is faster here."""
+    """Make the model's ConvBlocks use Winograd's convolution, in place, where it can pay."""
     blocks = [module for module in model.modules() if isinstance(module, ConvBlock)]
     # The transforms pay off only with enough channels, and are too small for many threads.
     if not blocks or getattr(blocks[0].norm, "num_features", 0) < 16 or torch.get_num_threads() > 4:
