@@ -1,1 +1,1 @@
-"""Finding, verifying, reading and augmenting data sets."""
+"""Finding, verifying and reading data sets."""

@@ -16,15 +16,27 @@ Labelled = tuple[Any, Tensor]  # inputs are a tensor, or a user's dict of them
 
 
 def each(function: Callable[[Any], Any], inputs: Any) -> Any:
-    is_dict = isinstance(inputs, dict)
-    return {key: function(x) for key, x in inputs.items()} if is_dict else function(inputs)
+    """`function` of a tensor, or of each tensor in a dict."""
+    if isinstance(inputs, dict):
+        return {key: function(tensor) for key, tensor in inputs.items()}
+    return function(inputs)
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Images are uint8 (N, C, H, W). Labels are int64 (N,), from 0 to `classes` - 1.
+    """Training and test images with their labels, as `load_dataset` returns them.
 
-    For a user's arrays the images are any inputs, and with real targets `classes` is 0.
+    `fit` and `compare` keep a user's arrays in one too. Then the images may be any inputs.
+
+    Args:
+        name: a published data set's usual name, or else that of the file or folder.
+        train_images: uint8 (N, C, H, W).
+        train_labels: int64 (N,), from 0 to `classes` - 1.
+        test_images: like `train_images`.
+        test_labels: like `train_labels`.
+        classes: how many there are. It is 0 if the targets are real numbers.
+        complete: False for part of a published data set, or an altered copy.
+        class_names: the name of each class, where the files give them.
     """
 
     name: str
@@ -33,8 +45,8 @@ class Dataset:
     test_images: Tensor
     test_labels: Tensor
     classes: int
-    complete: bool = True  # False for part of a published data set, or an altered copy
-    class_names: tuple[Any, ...] = ()  # where the files give them
+    complete: bool = True
+    class_names: tuple[object, ...] = ()
 
     def __repr__(self) -> str:
         shape = each(lambda x: tuple(x.shape[1:]), self.train_images)
@@ -49,66 +61,87 @@ class Dataset:
         """SHA-256 of the content, whichever files it came from."""
         digest = hashlib.sha256()
         for part in (self.train_images, self.train_labels, self.test_images, self.test_labels):
-            for key, tensor in sorted(part.items()) if isinstance(part, dict) else [("", part)]:
+            tensors = part if isinstance(part, dict) else {"": part}
+            for key, tensor in sorted(tensors.items()):
                 digest.update(f"{key}{tuple(tensor.shape)}".encode())
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
 
     @property
-    def labels(self) -> tuple[Any, ...]:
+    def labels(self) -> tuple[object, ...]:
         """The label that each of a model's outputs stands for."""
         return self.class_names or tuple(range(self.classes))
 
     def description(self) -> dict[str, Any]:
         """What a record says about the data set."""
-        sizes = {"train": len(self.train_labels), "test": len(self.test_labels)}
-        return {"name": self.name, "complete": self.complete, "classes": self.classes} | sizes
+        return {
+            "name": self.name,
+            "complete": self.complete,
+            "classes": self.classes,
+            "train": len(self.train_labels),
+            "test": len(self.test_labels),
+        }
 
     def split(self, wanted: Data, draw: int = 0) -> dict[str, Labelled]:
-        """The parts "train", "test" and, if asked for, "validation" (at most a fifth)."""
-        train, test, count = wanted.train, wanted.test, len(self.train_labels)
+        """The images that a trial uses.
+
+        Args:
+            wanted: how many images each part gets, and how they are chosen.
+            draw: the seed of a `balanced` or `stratified` choice.
+
+        Returns:
+            Inputs and labels under "train" and, if they are wanted, "test" and "validation".
+        """
+        count = len(self.train_labels)
         validation = min(wanted.validation, count // 5)
         if wanted.stratified and validation:
             order = _stratified(self.train_labels, draw)
         else:
             order = _mixed(self.train_labels)
-        pool, held_out = order[: count - validation], order[count - validation :]
+        train, held_out = order.tensor_split([count - validation])
+
         if wanted.balanced:
-            pool = _shuffled(pool, draw)
-            share = train // self.classes
-            labels = self.train_labels[pool]
-            pool = torch.cat([pool[labels == label][:share] for label in range(self.classes)])
-        pool, tested = pool[: train or None], _mixed(self.test_labels)[: test or None].sort().values
-        if len(pool) < 2:
+            train = _shuffled(train, draw)
+            share = wanted.train // self.classes
+            labels = self.train_labels[train]
+            train = torch.cat([train[labels == label][:share] for label in range(self.classes)])
+        train = train[: wanted.train or None]
+        if len(train) < 2:
             raise DataError(
-                f"{self.name} leaves {len(pool)} training image(s); at least 2 are needed."
+                f"{self.name} leaves {len(train)} training image(s); at least 2 are needed."
             )
         if self.name not in PAPERS_DATA:  # statistics are measured on the first rows
-            pool = _shuffled(pool)
-        parts = {"train": _rows(self.train_images, self.train_labels, pool)}
+            train = _shuffled(train)
+
+        parts = {"train": _rows(self.train_images, self.train_labels, train)}
         if wanted.tested:
-            parts["test"] = _rows(self.test_images, self.test_labels, tested)
+            test = _mixed(self.test_labels)[: wanted.test or None]
+            parts["test"] = _rows(self.test_images, self.test_labels, test.sort().values)
         if validation:
             parts["validation"] = _rows(self.train_images, self.train_labels, held_out)
         return parts
 
 
-def _rows(inputs: Any, labels: Tensor, rows: Tensor) -> Labelled:
+def _rows(inputs: Tensor, labels: Tensor, rows: Tensor) -> Labelled:
     return each(lambda x: x[rows], inputs), labels[rows]
 
 
 def _shuffled(indices: Tensor, seed: int = 0) -> Tensor:
-    return indices[torch.randperm(len(indices), generator=torch.Generator().manual_seed(seed))]
+    generator = torch.Generator().manual_seed(seed)
+    return indices[torch.randperm(len(indices), generator=generator)]
 
 
 def _stratified(labels: Tensor, seed: int) -> Tensor:
     """A random order, any stretch of which holds each class in its share."""
     order = _shuffled(torch.arange(len(labels)), seed)
-    shuffled, place = labels[order], torch.zeros(len(labels))
-    for label in () if labels.is_floating_point() else labels.unique():
-        members = (shuffled == label).nonzero()[:, 0]
-        place[members] = (torch.arange(len(members)) + 0.5) / len(members)
-    return order[place.argsort(stable=True)]
+    if labels.is_floating_point():  # real targets have no classes
+        return order
+    position = torch.zeros(len(labels))  # each class is spread evenly from 0 to 1
+    for label in labels.unique():
+        members = labels[order] == label
+        count = int(members.sum())
+        position[members] = (torch.arange(count) + 0.5) / count
+    return order[position.argsort(stable=True)]
 
 
 def _mixed(labels: Tensor) -> Tensor:

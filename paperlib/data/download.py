@@ -12,8 +12,15 @@ RETRIES = 2
 
 
 def fetch(urls: Sequence[str], checksum: str, target: Path) -> Path:
-    """Try each address in turn. `checksum` is like "sha256:…"."""
-    name, advice = target.name, f"Download {urls[0]} and save it as {target}."
+    """Download one file to `target`, and return that path.
+
+    Args:
+        urls: the file's addresses, which are tried in turn.
+        checksum: what the file must have, such as "sha256:…" or "md5:…".
+        target: where to save it. If it is there already, with that checksum, nothing is fetched.
+    """
+    name = target.name
+    advice = f"Download {urls[0]} and save it as {target}."
     if os.environ.get("PAPERLIB_OFFLINE"):
         raise DataMissingError(f"{name} is missing, and PAPERLIB_OFFLINE is set. {advice}")
     try:
@@ -24,12 +31,15 @@ def fetch(urls: Sequence[str], checksum: str, target: Path) -> Path:
 
     def download(url: str, temporary: str, _: object) -> None:
         Path(temporary).unlink()  # pooch made it private; made anew, it follows the umask
-        pooch.HTTPDownloader(True, chunk_size=2**16, timeout=TIMEOUTS)(url, temporary, None)
+        downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=2**16, timeout=TIMEOUTS)
+        downloader(url, temporary, None)
 
     pooch.get_logger().setLevel("WARNING")
     causes = ""
     for url in urls:
-        mirror = pooch.Pooch(target.parent, "", {name: checksum}, {name: url}, RETRIES)
+        mirror = pooch.Pooch(
+            target.parent, "", registry={name: checksum}, urls={name: url}, retry_if_failed=RETRIES
+        )
         try:
             return Path(mirror.fetch(name, downloader=download))
         except (OSError, ValueError) as error:

@@ -3,136 +3,152 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
-import numpy as np
-
-from paperlib.data.arrays import NotImagesError, Piece, SeveralSetsError, resized
-from paperlib.data.files import Source, check_size
+from paperlib.data.arrays import FileArray, NotImagesError, SeveralSetsError, resized
+from paperlib.data.files import Source
 from paperlib.data.names import plain, split_of
-from paperlib.data.readers import cifar, csv_table, folders, idx, npz, parquet, pickles, pictures
-from paperlib.data.splits import into_splits, is_new, same_content, several_sets
+from paperlib.data.readers import binary, csv_table, folders, npz, parquet, pickles
+from paperlib.data.splits import Split, equal, into_splits, several_sets
 from paperlib.errors import DataError
 
-_DOCUMENTS = (".html", ".htm", ".md", ".txt", ".json", ".xml", ".ipynb", ".py", ".svg")
+# How the content of each format starts.
+_SIGNATURES = {
+    "idx": rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]\0",
+    "picture": rb"\x89PNG|\xff\xd8\xff|GIF8|II\*\0|MM\0\*|P[56]\n|BM....\0{4}|RIFF....WEBP",
+    "npz": rb"PK\x03\x04.*\.npy",
+    "other": rb"PK\x03\x04",  # a format that is built on zip, such as .pt or .xlsx
+    "npy": rb"\x93NUMPY",
+    "parquet": rb"PAR1",
+    "pickle": rb"\x80[\x02-\x05]",
+}
+_WEB_PAGE = rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)"
+# Files without one of those signatures go by their names.
+_NAMES = {
+    "picture": r"\.(png|jpe?g|bmp|tiff?|webp|p[bgpf]m|jp2|avif|hei[cf])$",
+    "pickle": r"\.pkl(\.|$)",
+    "cifar": r"\.bin$",
+}
+_DOCUMENTS = r"(?i)\.(html?|md|txt|json|xml|ipynb|py|svg)$"
 _EMNIST = r"emnist-(balanced|byclass|bymerge|digits|letters|mnist)-(train|test)(-images|\.csv)"
 
 
-def _format(source: Source) -> str | None:
-    head, suffix = source.head(), source.path.suffix.lower()
-    if idx.is_idx(head) and (suffix != ".bin" or head[2:5:2] == b"\x08\0"):  # or CIFAR, by chance
-        return "idx"
-    if re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)", head, re.IGNORECASE):
-        if suffix in _DOCUMENTS:
-            return None
+def _format(source: Source) -> str:
+    """The name of the file's format, or "other" if it can't hold images."""
+    head = source.head()
+    name = source.path.name.lower()
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            return kind
+    if re.search(_DOCUMENTS, name):
+        is_table = name.endswith(".txt") and csv_table.is_wide_table(source)
+        return "csv" if is_table else "other"
+    if re.match(_WEB_PAGE, head):
         raise DataError(
             f"{source} is a web page, not data: its download failed. Delete it and try again."
         )
-    if pictures.is_picture(head, suffix):
-        return "picture"
-    if head.startswith(b"PK\x03\x04"):
-        return "npz" if b".npy" in head else None
-    if head.startswith((b"PAR1", b"\x93NUMPY")):
-        return "parquet" if head[0] == ord("P") else "npy"
-    if re.match(rb"\x80[\x02-\x05]", head) or ".pkl" in source.path.suffixes:
-        return "pickle"
-    if suffix == ".bin":
-        return "cifar"  # the format has no signature
-    if (suffix == ".txt" or suffix not in _DOCUMENTS) and csv_table.is_csv(
-        head, source.path.suffixes
-    ):
-        return None if 0 < csv_table.Table(source).width < 16 else "csv"  # too narrow for images
-    if re.search(r"\.(npz|npy|parquet)$|ubyte", source.path.name) or (suffix == ".gz" and not head):
+    for kind, pattern in _NAMES.items():
+        if re.search(pattern, name):
+            return kind
+    if csv_table.is_wide_table(source):
+        return "csv"
+    if re.search(r"\.(npz|npy|parquet)$|ubyte", name) or (name.endswith(".gz") and not head):
         raise DataError(f"{source} is empty, damaged or not what its name says. Download it again.")
-    return None
+    return "other"
 
 
-def _each(reader: Callable[[Source], list[Piece]], sources: list[Source]) -> Iterator[Piece]:
-    """Files of other things are passed over, unless a split would then lack a part."""
+def _read_each(
+    reader: Callable[[Source], list[FileArray]], sources: list[Source], side: int | None
+) -> Iterator[FileArray]:
+    """The arrays in files of one format, with images stretched to `side` if that is given."""
     faults = {}
     for source in sources:
         try:
-            pieces = reader(source)
+            arrays = reader(source)
         except NotImagesError as error:
             faults[source] = error
             continue
-        for piece in pieces:
-            if piece.images is not None and re.match(_EMNIST, source.path.name):  # it is transposed
-                piece = replace(piece, images=np.ascontiguousarray(piece.images.swapaxes(2, 3)))
-            yield piece
+        for array in arrays:
+            if array.is_images:
+                if re.match(_EMNIST, source.path.name):  # its images are stored transposed
+                    array.values = array.values.swapaxes(2, 3).copy()
+                array.values = resized(array.values, side, source)
+            yield array
+    # A file of something else is passed over, unless a split would then lack one of its shards.
     in_splits = [source for source in faults if split_of(source.path.name)]
     if len(faults) == len(sources):
         raise faults[(in_splits or sources)[0]]
     if in_splits:
-        raise DataError(str(faults[in_splits[0]]))
+        raise DataError(faults[in_splits[0]])
 
 
-def _distinct(pieces: Iterable[Piece], place: object, side: int | None) -> list[Piece]:
-    """At the size asked for, and without copies."""
-    kept = list[Piece]()
-    for piece in pieces:
-        if piece.images is not None:
-            piece = replace(piece, images=resized(piece.images, side, piece.origin))
-        if is_new(piece, kept):
-            kept.append(piece)
-            check_size(sum(one.images.nbytes for one in kept if one.images is not None), place)
-    return kept
+def _check_same(first: list[Split], second: list[Split]) -> None:
+    """Two formats in one folder must hold the same data set."""
+    same = len(first) == len(second) and all(
+        equal(one.images, other.images) and equal(one.labels, other.labels)
+        for one, other in zip(first, second, strict=True)
+    )
+    if not same:
+        raise several_sets(first[0].origin, second[0].origin)
 
 
-def _only_set(sources: list[Source], place: object, side: int | None) -> list[Piece]:
-    """Every format is read. Those that give images and labels must all give the same."""
-    readers: dict[str, Callable[[list[Source]], Iterable[Piece]]] = {
-        "idx": partial(_each, idx.read_idx),
-        "cifar": partial(_each, cifar.read_cifar_binary),
-        "pickle": partial(_each, pickles.read_pickle),
-        "npz": partial(_each, npz.read_npz),
-        "parquet": partial(_each, partial(parquet.read_parquet, side=side)),
-        "csv": partial(_each, csv_table.read_csv),
-        "picture": partial(folders.read_class_folders, side=side),
-        "npy": partial(_each, npz.read_npy),
+def _only_set(sources: list[Source], place: Path, side: int | None) -> list[Split]:
+    """The one data set among `sources`. Every format is read, so that a second one is noticed."""
+    readers: dict[str, Callable[..., Iterable[FileArray]]] = {
+        "idx": partial(_read_each, binary.read_idx),
+        "cifar": partial(_read_each, binary.read_cifar),
+        "pickle": partial(_read_each, pickles.read_pickle),
+        "npz": partial(_read_each, npz.read_npz),
+        "parquet": partial(_read_each, partial(parquet.read_parquet, side=side)),
+        "csv": partial(_read_each, csv_table.read_csv),
+        "picture": folders.read_class_folders,
+        "npy": partial(_read_each, npz.read_npy),
     }
     by_format = defaultdict(list)
     for source in sources:
         by_format[_format(source)].append(source)
-    found = list[Piece]()
-    faults = []
+
+    found: list[Split] = []
+    first_fault = ""
     for kind, reader in readers.items():
-        if not by_format[kind]:
+        if kind not in by_format:
             continue
         try:
-            splits = into_splits(_distinct(reader(by_format[kind]), place, side))
+            splits = into_splits(reader(by_format[kind], side))
         except NotImagesError as error:
-            faults.append(str(error))
+            first_fault = first_fault or str(error)
             continue
-        if found and not (len(found) == len(splits) and all(map(same_content, found, splits))):
-            raise several_sets(found[0], splits[0])
+        if found:
+            _check_same(found, splits)
         found = splits
     if found:
         return found
-    faults.append(
+
+    message = first_fault or (
         f"Found no images in {place}. Use IDX files, .npz, .npy, CSV with 16 or more pixels a row, "
         "parquet, CIFAR batches, a VOCdevkit folder or a folder per class, loose or in one tar or "
         "zip archive."
     )
-    suffixes = {"".join(s.path.suffixes[-2:]) or s.path.name for s in by_format[None]}
-    if unread := sorted(suffixes - {*_DOCUMENTS, ".csv"}):
-        faults[0] += f" paperlib does not read the format of its {', '.join(unread[:5])} files."
-    raise DataError(faults[0])
+    for source in by_format["other"]:
+        if not re.search(_DOCUMENTS, source.origin):
+            raise DataError(f"{message} paperlib can't read images from {source}.")
+    raise DataError(message)
 
 
-def read_splits(sources: list[Source], place: object, name: str, side: int | None) -> list[Piece]:
+def read_splits(sources: list[Source], place: Path, name: str, side: int | None) -> list[Split]:
     """The training images among `sources` and then, if there are labelled ones, the test images.
 
     Args:
-        place: where the sources are, for messages.
+        sources: the files that may hold the data set.
+        place: where they are, for messages.
         name: picks one of several data sets, by how the name of its files or folder starts.
         side: stretch every image to a square with this side.
     """
     try:
         return _only_set(sources, place, side)
     except SeveralSetsError:
-        named = [s for s in sources if any(plain(p).startswith(plain(name)) for p in s.path.parts)]
+        named = [source for source in sources if f"/{plain(name)}" in plain(f"/{source.path}")]
         if len(named) in (0, len(sources)):
             raise
     return _only_set(named, place, side)

@@ -1,6 +1,5 @@
-"""Finding a data set, and checking what was found."""
+"""`load_dataset`: finding a data set, and checking what was found."""
 
-import re
 from contextlib import ExitStack
 from dataclasses import replace
 from numbers import Integral
@@ -11,63 +10,56 @@ import numpy as np
 import torch
 
 from paperlib import paths
-from paperlib.data.arrays import Piece, resized
-from paperlib.data.dataset import Dataset
-from paperlib.data.download import fetch
-from paperlib.data.files import SMALLER, find_sources
+from paperlib.data import published, voc
+from paperlib.data.arrays import resized
+from paperlib.data.dataset import Dataset, Labelled
+from paperlib.data.files import USE_LESS, find_sources
 from paperlib.data.identify import read_splits
-from paperlib.data.names import plain
-from paperlib.data.published import PUBLISHED, recognize
-from paperlib.data.splits import hold_out
-from paperlib.errors import DataError, DataMissingError, SettingsError, choices
-from paperlib.voc import data as voc
-
-SYSTEM_FOLDER = Path("/usr/share/datasets")  # where Debian's dataset-fashion-mnist installs
+from paperlib.data.published import PUBLISHED, published_name, recognize
+from paperlib.data.splits import Split, hold_out
+from paperlib.errors import DataError, SettingsError, choices
 
 
-def published_name(name: str) -> str | None:
-    """The usual spelling of a published data set's name: "FashionMNIST" gives "fashion-mnist"."""
-    return {plain(known): known for known in [*PUBLISHED, *voc.OFFICIAL_LISTS]}.get(plain(name))
+def _read(places: list[Path], name: str, side: int | None) -> list[Split]:
+    with ExitStack() as archives:
+        return read_splits(find_sources(places, archives), places[0], name, side)
 
 
-def _named_in(folder: Path, name: str) -> list[Path]:
-    """The subfolder of `folder` that is named after the data set or, failing that, such files."""
-    entries = sorted(folder.iterdir(), key=str) if folder.is_dir() else []
-    named = [entry for entry in entries if re.match(rf"{plain(name)}(?!\d)", plain(entry.name))]
-    return [entry for entry in named if entry.is_dir() and any(entry.iterdir())][:1] or [
-        entry for entry in named if entry.is_file()
-    ]
-
-
-def _locate(name: str, download: bool) -> list[Path]:
-    if name == "mnist":
-        return [paths.PACKAGE / "data" / "mnist"]
-    published, data_folder = PUBLISHED[name], paths.data_folder()
-    targets = [data_folder / published.folder / file for file, _ in published.files]
-    present = [path.exists() or path.with_suffix("").exists() for path in targets]
-    unfinished = bool(published.folder) and targets[0].parent.is_dir() and not all(present)
-    ours = [] if unfinished else _named_in(data_folder, name)
-    if found := ours or _named_in(SYSTEM_FOLDER, name):
-        return found
-    if not download:
-        raise DataMissingError(f"{name} is not in {data_folder}. Pass download=True to fetch it.")
-    try:
-        return [
-            fetch([mirror + file for mirror in published.mirrors], f"md5:{md5}", target)
-            for (file, md5), target in zip(published.files, targets, strict=True)
-        ]
-    except DataMissingError as error:
-        others = "".join(
-            f" Do the same for {path.name}." for path in targets[1:] if not path.exists()
+def _as_tensors(split: Split, classes: np.ndarray) -> Labelled:
+    """The images, and each label as its position among the sorted `classes`."""
+    unknown = np.flatnonzero(~np.isin(split.labels, classes))
+    if len(unknown):
+        first = unknown[0]
+        raise DataError(
+            f"{split.origin}: image {first + 1} has the label {split.labels[first]}, which is out "
+            f"of range: the classes are {classes[0]} to {classes[-1]}. Correct the label, or check "
+            "that these are the right files."
         )
-        raise DataMissingError(f"{error}{others} PAPERLIB_DATA moves the data folder.") from None
+    return torch.from_numpy(split.images), torch.from_numpy(classes.searchsorted(split.labels))
 
 
-def _own_classes(train: Piece) -> np.ndarray:
-    """The training labels, without negative numbers or a stray one far past the others."""
-    assert train.labels is not None
+def _dataset(name: str, train: Split, test: Split, classes: np.ndarray) -> Dataset:
+    if train.images.shape[1:] != test.images.shape[1:]:
+        raise DataError(
+            f"{train.origin} and {test.origin} differ in image size or colour. Pass an "
+            "image_size, or make both grey or both colour."
+        )
+    return Dataset(
+        name,
+        *_as_tensors(train, classes),
+        *_as_tensors(test, classes),
+        len(classes),
+        class_names=tuple(map(str, classes)),
+    )
+
+
+def _load_own(place: Path, name: str, side: int | None) -> Dataset:
+    """A user's own data set. A `name` picks it from among several in one folder."""
+    splits = _read([place], name, side)
+    train, test = hold_out(splits[0]) if len(splits) == 1 else splits
     classes, counts = np.unique(train.labels, return_counts=True)
     if classes.dtype.kind == "i":
+        # A negative number is no class, nor is one that occurs once, far past the others.
         stray = (counts == 1) & (classes > len(classes))
         classes = classes[(classes >= 0) & ~stray]
     if len(classes) < 2:
@@ -75,67 +67,43 @@ def _own_classes(train: Piece) -> np.ndarray:
             f"{train.origin} has fewer than two classes. Its labels must be names, or whole "
             "numbers from 0 up."
         )
-    return classes
+    name = name or place.resolve().name.partition(".")[0]
+    if published_name(name):  # only its content can earn it that name
+        name += "-own"
+    dataset = _dataset(name, train, test, classes)
+    return replace(dataset, name=recognize(dataset) or name)
 
 
-def _read(
-    places: list[Path], name: str, pick: str, side: int | None, classes: np.ndarray | None = None
-) -> Dataset:
-    with ExitStack() as archives:
-        splits = read_splits(find_sources(places, archives), places[0], pick, side)
-    if len(splits) == 1 and classes is not None:
+def _load_published(places: list[Path], name: str, side: int | None) -> Dataset:
+    """A published data set. It is `complete` only if it is verified, and is not resized."""
+    official = PUBLISHED[name]
+    place = places[0]
+    splits = _read(places, name, None)
+    if len(splits) == 1:
         raise DataError(
-            f"{places[0]} has no labelled test images of {name}. Add them, or pass the path alone, "
-            "as load_dataset(path), to hold some training images out."
+            f"{place} has no labelled test images of {name}. Add them, or pass the path alone, as "
+            "load_dataset(path), to hold some training images out."
         )
-    train, test = hold_out(splits[0]) if len(splits) == 1 else splits
-    classes = _own_classes(train) if classes is None else classes
-    tensors = []
-    for piece in (train, test):
-        assert piece.images is not None and piece.labels is not None
-        if len(outside := np.flatnonzero(~np.isin(piece.labels, classes))):
-            raise DataError(
-                f"{piece.origin}: image {outside[0] + 1} has the label {piece.labels[outside[0]]}, "
-                f"which is out of range: {name} has the classes {classes[0]} to {classes[-1]}. "
-                "Correct the label, or check that these are the right files."
-            )
-        tensors += [
-            torch.from_numpy(piece.images),
-            torch.from_numpy(classes.searchsorted(piece.labels)),
-        ]
-    if tensors[0].shape[1:] != tensors[2].shape[1:]:
-        raise DataError(
-            f"{train.origin} and {test.origin} differ in image size or colour. Pass an "
-            "image_size, or make both grey or both colour."
-        )
-    images, labels, test_images, test_labels = tensors
-    class_names = tuple(map(str, classes))
-    return Dataset(name, images, labels, test_images, test_labels, len(classes), True, class_names)
-
-
-def _load_published(name: str, places: list[Path], side: int | None) -> Dataset:
-    published = PUBLISHED[name]
-    dataset = _read(places, name, name, None, np.arange(published.classes))
-    found, shape = recognize(dataset), tuple(dataset.train_images.shape[1:])
+    train, test = splits
+    dataset = _dataset(name, train, test, np.arange(official.classes))
+    found = recognize(dataset)
     if found not in (name, None):
+        raise DataError(f"{place} holds {found}, not {name}. Load it by that name.")
+    shape = train.images.shape[1:]
+    if shape != official.shape:
         raise DataError(
-            f"{places[0]} holds {found}, not {name}. Name {name}'s files, or load {found!r}."
+            f"{place} is not {name}: its images have shape {shape}, not {official.shape}. To load "
+            "your own data, pass its path alone."
         )
-    if shape != published.shape:
-        raise DataError(
-            f"{places[0]} is not {name}: its images have shape {shape}, not {published.shape}. "
-            "To load your own data, pass its path alone."
-        )
-    if found is None and places[0].is_relative_to(paths.PACKAGE):
-        raise DataError(f"The copy of MNIST in {places[0]} has been altered. Reinstall paperlib.")
-    verified = found == name if published.checksum else published.has_size_of(dataset)
     if side in (None, shape[1]):
+        verified = found == name if official.checksum else official.has_size_of(dataset)
         return replace(dataset, complete=verified)
-    train, test = (
-        torch.from_numpy(resized(images.numpy(), side, name))
-        for images in (dataset.train_images, dataset.test_images)
+    return replace(
+        dataset,
+        train_images=torch.from_numpy(resized(train.images, side, name)),
+        test_images=torch.from_numpy(resized(test.images, side, name)),
+        complete=False,
     )
-    return replace(dataset, train_images=train, test_images=test, complete=False)
 
 
 def load_dataset(
@@ -145,7 +113,7 @@ def load_dataset(
     download: bool = True,
     image_size: int | None = None,
 ) -> Any:
-    """Load a data set as a `Dataset` of tensors, or PASCAL VOC as a `VOC`.
+    """Load a published data set, or your own images.
 
     Args:
         name: "mnist", "fashion-mnist", "cifar10", "cifar100", "voc2007", "voc2011" or "voc2012";
@@ -153,28 +121,29 @@ def load_dataset(
         path: a file or folder to read in place of the data folder. docs/data.md lists the formats.
         download: whether to fetch Fashion-MNIST or CIFAR if it is not on disk.
         image_size: stretch every image to a square with this side, in pixels, as it is read.
+
+    Returns:
+        A `Dataset` of tensors or, for a VOCdevkit folder, a `VOC`.
     """
     if image_size is not None and not (isinstance(image_size, Integral) and image_size > 1):
         raise SettingsError(f"image_size must be a whole number above 1, not {image_size!r}.")
     known = published_name(name) if isinstance(name, str) else None
-    place = None if known and path is None else Path(path or name).expanduser()
-    if place is not None and not place.exists():
-        hint = "" if path else " " + choices(name, [*PUBLISHED, *voc.OFFICIAL_LISTS, "a path"])
-        raise DataError(f"There is no data set or path called {str(path or name)!r}.{hint}")
-    if known not in PUBLISHED and (known or place is None or voc.find_year(place, "voc*")):
+    place = Path(path or name).expanduser()
+    if known and path is None:
+        place = paths.data_folder()
+    elif not place.exists():
+        hint = "Check the path." if path else choices(name, [*published.NAMES, "a path"])
+        raise DataError(f"There is no data set or path called {str(path or name)!r}. {hint}")
+
+    if known not in PUBLISHED and (known or voc.find_year(place)):
         if image_size:
             raise SettingsError("PASCAL VOC's pictures keep their sizes. Leave image_size out.")
-        return voc.load_voc(place or paths.data_folder(), known or "voc*")
+        return voc.load_voc(place, known or "voc*")
     try:
-        if known:
-            found = (
-                _locate(known, download) if place is None else _named_in(place, known) or [place]
-            )
-            return _load_published(known, found, image_size)
-        assert place is not None
-        own_name = str(name) if path else place.resolve().name.partition(".")[0]
-        own_name += "-own" if published_name(own_name) else ""
-        dataset = _read([place], own_name, str(name) if path else "", image_size)
+        if not known:
+            return _load_own(place, str(name) if path else "", image_size)
+        if path:
+            return _load_published(published.named_in(place, known) or [place], known, image_size)
+        return _load_published(published.locate(known, download), known, image_size)
     except MemoryError as error:
-        raise DataError(f"{place or name} needs more memory than is free. {SMALLER}") from error
-    return replace(dataset, name=recognize(dataset) or dataset.name)
+        raise DataError(f"{path or name} needs more memory than is free. {USE_LESS}") from error

@@ -1,23 +1,35 @@
-"""The published data sets: their sizes, checksums and addresses."""
+"""The published data sets: their sizes and checksums, and where to find or fetch them."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
+from paperlib import paths
 from paperlib.data.dataset import Dataset
+from paperlib.data.download import fetch
+from paperlib.data.names import plain
+from paperlib.data.voc import OFFICIAL_LISTS
+from paperlib.errors import DataMissingError
+
+SYSTEM_FOLDER = Path("/usr/share/datasets")  # where Debian's dataset-fashion-mnist installs
 
 
 @dataclass(frozen=True)
 class Published:
-    shape: tuple[int, int, int]
+    """What is known about one data set. Each has 10,000 test images."""
+
+    shape: tuple[int, int, int]  # of one image
     classes: int
-    train: int
+    train: int  # the number of training images
     checksum: str = ""  # `Dataset.checksum` of the official files
     folder: str = ""  # in the data folder, as torchvision lays it out
     mirrors: tuple[str, ...] = ()
     files: tuple[tuple[str, str], ...] = ()  # name and md5
 
     def has_size_of(self, dataset: Dataset) -> bool:
-        sizes = (dataset.train_images.shape, len(dataset.test_labels), dataset.classes)
-        return sizes == ((self.train, *self.shape), 10_000, self.classes)
+        """Whether `dataset` has as many images, of the same shape."""
+        same_training_images = dataset.train_images.shape == (self.train, *self.shape)
+        return same_training_images and len(dataset.test_labels) == 10_000
 
 
 _TORONTO = "https://www.cs.toronto.edu/~kriz/"  # CIFAR's home is slow, so it is tried last
@@ -61,6 +73,12 @@ PUBLISHED = {
         files=(("cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85"),),
     ),
 }
+NAMES = [*PUBLISHED, *OFFICIAL_LISTS]
+
+
+def published_name(name: str) -> str | None:
+    """The usual spelling of a published data set's name: "FashionMNIST" gives "fashion-mnist"."""
+    return next((known for known in NAMES if plain(known) == plain(name)), None)
 
 
 def recognize(dataset: Dataset) -> str | None:
@@ -69,3 +87,46 @@ def recognize(dataset: Dataset) -> str | None:
         if known.has_size_of(dataset) and known.checksum == dataset.checksum:
             return name
     return None
+
+
+def named_in(folder: Path, name: str) -> list[Path]:
+    """The subfolder of `folder` that is named after the data set or, failing that, such files."""
+    files = []
+    for entry in sorted(folder.glob("*"), key=str):
+        if re.match(rf"{plain(name)}(?!\d)", plain(entry.name)):  # cifar100 is not cifar10
+            if entry.is_file():
+                files.append(entry)
+            elif any(entry.glob("*")):
+                return [entry]
+    return files
+
+
+def locate(name: str, download: bool) -> list[Path]:
+    """The folder or files of a published data set. With `download`, missing ones are fetched."""
+    if name == "mnist":
+        return [paths.PACKAGE / "data" / "mnist"]
+    published = PUBLISHED[name]
+    data_folder = paths.data_folder()
+    folder = data_folder / published.folder
+    missing = [
+        file
+        for file, _ in published.files
+        if not (folder / file).exists() and not (folder / file.removesuffix(".gz")).exists()
+    ]
+    half_downloaded = published.folder and folder.is_dir() and missing
+    found = [] if half_downloaded else named_in(data_folder, name)
+    found = found or named_in(SYSTEM_FOLDER, name)
+    if found:
+        return found
+    if not download:
+        raise DataMissingError(f"{name} is not in {data_folder}. Pass download=True to fetch it.")
+    try:
+        return [
+            fetch([mirror + file for mirror in published.mirrors], f"md5:{md5}", folder / file)
+            for file, md5 in published.files
+        ]
+    except DataMissingError as error:
+        files = ", ".join(dict(published.files))
+        raise DataMissingError(
+            f"{error} {name} needs {files}. PAPERLIB_DATA moves the data folder."
+        ) from None

@@ -1,126 +1,156 @@
-"""Putting the pieces of one data set together, as its training and test images."""
+"""Putting the arrays of one data set together, as its training and test images."""
 
 import warnings
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from paperlib.data.arrays import NotImagesError, Piece, SeveralSetsError
-from paperlib.data.names import are_shards, split_of
+from paperlib.data.arrays import FileArray, NotImagesError, SeveralSetsError
+from paperlib.data.files import check_size
+from paperlib.data.names import are_shards
 from paperlib.errors import DataError
 
 
-def _equal(first: np.ndarray | None, second: np.ndarray | None) -> bool:
-    if first is None or second is None:
-        return first is second
+class Split(NamedTuple):
+    """The training images or the test images, with their labels."""
+
+    origin: str  # the files that messages name
+    images: np.ndarray
+    labels: np.ndarray
+
+
+def equal(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two arrays are the same. They are compared row by row, to save memory."""
     return first.shape == second.shape and all(map(np.array_equal, first, second))
 
 
-def same_content(first: Piece, second: Piece) -> bool:
-    return _equal(first.images, second.images) and _equal(first.labels, second.labels)
-
-
-def several_sets(first: Piece, second: Piece) -> SeveralSetsError:
+def several_sets(first: object, second: object) -> SeveralSetsError:
+    """The error for two files that can't be of one data set."""
     return SeveralSetsError(
-        f"These seem to be of different data sets:\n- {first.origin}\n- {second.origin}\nKeep one "
-        "per folder, or pick one by how its name starts: load_dataset(name, folder). If they are "
-        "one data set, name its splits train and test, and a split's parts train-1 and train-2."
+        f"These seem to be of different data sets:\n- {first}\n- {second}\nKeep one per folder, "
+        "or pick one by how its name starts: load_dataset(name, folder). If they are one data "
+        "set, name its splits train and test, and a split's parts train-1 and train-2."
     )
 
 
-def is_new(piece: Piece, earlier: list[Piece]) -> bool:
-    """False for a copy, such as torchvision keeps. Part of another data set is an error."""
-    split = split_of(piece.name)
-    rivals = []
+def _is_copy(array: FileArray, earlier: list[FileArray]) -> bool:
+    """Whether the array repeats an earlier one of its split. If not, they must be shards of it."""
+    split = array.source.split
+    rival = None
     for other in earlier:
-        if split_of(other.name) != split or (piece.images is None) != (other.images is None):
+        if other.source.split != split or other.is_images != array.is_images:
             continue
-        is_shard = split is not None and are_shards(piece.name, other.name)
+        is_shard = split and are_shards(str(array.source.path), str(other.source.path))
         # Two shards may well have the same labels, so there only the images show a copy.
-        if same_content(piece, other) and not (is_shard and piece.images is None):
-            return False
+        if (array.is_images or not is_shard) and equal(array.values, other.values):
+            return True
         if not is_shard:
-            rivals.append(other)
-    if rivals:
-        raise several_sets(rivals[0], piece)
-    return True
+            rival = other
+    if rival:
+        raise several_sets(rival.source, array.source)
+    return False
 
 
-def _level(pieces: list[Piece]) -> None:
+def _without_copies(arrays: Iterable[FileArray]) -> list[FileArray]:
+    """Each array once. torchvision, for one, keeps every file both packed and unpacked."""
+    kept: list[FileArray] = []
+    copies = set()
+    for array in arrays:
+        if array.source in copies or _is_copy(array, kept):
+            copies.add(array.source)
+        else:
+            kept.append(array)
+            check_size(sum(one.values.nbytes for one in kept), f"The data set of {array.source}")
+    return kept
+
+
+def _share_one_scale(arrays: list[FileArray]) -> None:
     """Each deep image was scaled by its own depth. Put them all on the scale of the deepest."""
-    deep = [(p.images, p.depths) for p in pieces if p.images is not None and p.depths is not None]
-    deepest = max((int(depths.max()) for _, depths in deep), default=0)
-    for images, depths in deep:
-        for at in np.flatnonzero(depths):
-            images[at] >>= deepest - int(depths[at])
+    deepest = max(depth for array in arrays for depth in array.depths)
+    for array in arrays:
+        for index, depth in enumerate(array.depths):
+            if depth:
+                array.values[index] >>= deepest - depth
 
 
-def _check_paired(pieces: list[Piece]) -> None:
-    for part in ("images", "labels"):
-        if all(getattr(piece, part) is None for piece in pieces):
-            raise NotImagesError(
-                f"{pieces[0].origin} has no {part} with it. Name the folder that holds both. In a "
-                "CSV file, each row needs its label, in a column called 'label'."
-            )
+def _images_and_labels(arrays: list[FileArray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The arrays of each kind. There must be some of both."""
+    images = [array.values for array in arrays if array.is_images]
+    labels = [array.values for array in arrays if not array.is_images]
+    if not images or not labels:
+        raise NotImagesError(
+            f"{arrays[0].source} has no {'labels' if images else 'images'} with it. Name the "
+            "folder that holds both. In a CSV file, each row needs its label, in a column called "
+            "'label'."
+        )
+    return images, labels
 
 
-def _joined(pieces: list[Piece]) -> Piece:
-    _check_paired(pieces)
-    origin = " and ".join(piece.origin for piece in pieces[:2])
-    images = [piece.images for piece in pieces if piece.images is not None]
-    labels = [piece.labels for piece in pieces if piece.labels is not None]
-    if len({array.shape[1:] for array in images}) > 1:
+def _joined(arrays: list[FileArray]) -> Split:
+    """The arrays of one split, end to end."""
+    image_shards, label_shards = _images_and_labels(arrays)
+    origins = sorted({array.source.origin for array in arrays})
+    origin = " and ".join(origins[:2])
+    if len({shard.shape[1:] for shard in image_shards}) > 1:
         raise DataError(f"{origin} hold images of different sizes. Keep one data set per folder.")
-    whole = np.concatenate(images) if len(images) > 1 else images[0]
-    if (whole.min((0, 2, 3)) == whole.max((0, 2, 3))).all():
+    images = np.concatenate(image_shards) if len(image_shards) > 1 else image_shards[0]
+    labels = np.concatenate(label_shards)
+    if len(images) != len(labels):
         raise DataError(
-            f"{origin}: every image is blank, with all pixels at {whole.flat[0]}. Check how they "
-            "were saved."
+            f"{origin}: there are {len(images):,} images but {len(labels):,} labels. Check that "
+            "they belong together."
         )
-    return Piece(origin, "", whole, np.concatenate(labels))
+    if not np.ptp(images, axis=(0, 2, 3)).any():
+        raise DataError(f"{origin}: every image is blank. Check how they were saved.")
+    return Split(origin, images, labels)
 
 
-def into_splits(pieces: list[Piece]) -> list[Piece]:
+def _has_labels(arrays: list[FileArray]) -> bool:
+    """Hugging Face marks a withheld label with -1."""
+    return any(not array.is_images and (array.values != -1).any() for array in arrays)
+
+
+def into_splits(arrays: Iterable[FileArray]) -> list[Split]:
     """The training images and then, if there are labelled ones, the test images."""
-    _check_paired(pieces)
-    _level(pieces)
-    groups = defaultdict(list)
-    for piece in pieces:
-        groups[split_of(piece.name)].append(piece)
-    if list(groups) == [None]:
-        return [_joined(pieces)]
-    if None in groups:
+    arrays = _without_copies(arrays)
+    _images_and_labels(arrays)  # without both, these files are not the data set
+    _share_one_scale(arrays)
+    by_split = defaultdict(list)
+    for array in arrays:
+        by_split[array.source.split].append(array)
+    if list(by_split) == [None]:
+        return [_joined(arrays)]
+    if None in by_split:
         raise SeveralSetsError(
-            f"{groups[None][0].origin} belongs to no split. Put 'train' or 'test' in its name, or "
-            "pick the other files by how their names start: load_dataset(name, folder)."
+            f"{by_split[None][0].source} belongs to no split. Put 'train' or 'test' in its name, "
+            "or pick the other files by how their names start: load_dataset(name, folder)."
         )
-    if "train" not in groups:
+    if "train" not in by_split:
         raise DataError(
-            f"{pieces[0].origin} has no training images with it. Name a folder that holds both, "
+            f"{arrays[0].source} has no training images with it. Name a folder that holds both, "
             "with 'train' in the training images' path."
         )
-    for split in ("test", "validation"):  # Hugging Face marks a withheld label with -1
-        if any(piece.labels is not None and (piece.labels != -1).any() for piece in groups[split]):
-            return [_joined(groups["train"]), _joined(groups[split])]
-    return [_joined(groups["train"])]
+    train = _joined(by_split["train"])
+    for name in ("test", "validation"):
+        if _has_labels(by_split[name]):
+            return [train, _joined(by_split[name])]
+    return [train]
 
 
-def hold_out(piece: Piece) -> tuple[Piece, Piece]:
-    """Every fifth image of each class. The rest move up in place, which saves a copy of them."""
-    images, labels = piece.images, piece.labels
-    assert images is not None and labels is not None
-    warnings.warn(
-        f"{piece.origin} has no labelled test images, so a fifth is held out.", stacklevel=4
-    )
+def hold_out(whole: Split) -> list[Split]:
+    """Training and test images, where the test images are every fifth of each class."""
+    origin, images, labels = whole
+    warnings.warn(f"{origin} has no labelled test images, so a fifth is held out.", stacklevel=4)
     held = np.zeros(len(labels), bool)
     for label in np.unique(labels):
-        held[np.flatnonzero(labels == label)[4::5]] = True
+        members = np.flatnonzero(labels == label)
+        held[members[4::5]] = True
     if not held.any():
-        raise DataError(
-            f"{piece.origin} has too few images to hold any out. Give 5 or more per class."
-        )
-    test, kept = replace(piece, images=images[held], labels=labels[held]), np.flatnonzero(~held)
-    for new, old in enumerate(kept):
+        raise DataError(f"{origin} has too few images to hold any out. Give 5 or more per class.")
+    test = Split(origin, images[held], labels[held])
+    kept = np.flatnonzero(~held)
+    for new, old in enumerate(kept):  # moving them up in place saves a copy of them all
         images[new] = images[old]
-    return replace(piece, images=images[: len(kept)], labels=labels[kept]), test
+    return [Split(origin, images[: len(kept)], labels[kept]), test]

@@ -1,1 +1,1 @@
-"""PASCAL VOC: its data, networks, losses and metrics."""
+"""PASCAL VOC's networks, losses and metrics. `paperlib.data.voc` reads its files."""

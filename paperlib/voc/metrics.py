@@ -1,5 +1,6 @@
 """PASCAL VOC's three scores, in percent. Classes that never occur are left out of a mean."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,15 +8,17 @@ import torch
 from numpy.typing import ArrayLike
 from torchvision.ops import box_iou
 
+from paperlib.data.voc import CLASSES, UNLABELLED, Example
 from paperlib.errors import DataError
-from paperlib.voc.example import CLASSES, UNLABELLED, Example
 
 Detections = dict[str, np.ndarray]  # one image's "boxes", "labels" and "scores"
 
 
 def _among(values: ArrayLike, allowed: Sequence[int], name: str) -> np.ndarray:
+    """The values as integers. Any that is not `allowed` is an error."""
     array = np.asarray(values)
-    if len(others := array[~np.isin(array, allowed)]):
+    others = array[~np.isin(array, allowed)]
+    if len(others):
         raise DataError(f"{name} holds {others[0]}, which is not one of {list(allowed)}.")
     return array.astype(np.int64)
 
@@ -29,12 +32,15 @@ def _best_first(scores: ArrayLike) -> np.ndarray:
 
 
 def average_precision(hits: ArrayLike, positives: int, eleven_points: bool = False) -> float:
-    """The area under one class's curve of precision and recall, from 0 to 1.
+    """The area under one class's curve of precision and recall.
 
     Args:
         hits: 1 or True for each right answer, and 0 or False for a wrong one, most confident first.
         positives: how many right answers there are to find.
         eleven_points: sample the curve at eleven recalls, as VOC 2007 does.
+
+    Returns:
+        The average precision, from 0 to 1.
     """
     hits = _among(hits, (0, 1), "hits") == 1
     if positives < max(1, hits.sum()):
@@ -53,7 +59,16 @@ def _mean_percent(values: Sequence[float]) -> float:
 
 
 def classification_map(scores: ArrayLike, present: ArrayLike) -> float:
-    """Both are (images, classes). `present` is 1, 0, or -1 where all such objects are difficult."""
+    """The mean over classes of the average precision of ranking images by their scores.
+
+    Args:
+        scores: (images, classes). Higher means that the class is more likely in the image.
+        present: (images, classes). 1 if the class is in the image, 0 if not, and -1 to leave the
+            image out, as VOC does where all such objects are difficult.
+
+    Returns:
+        The mAP, in percent.
+    """
     scores = np.asarray(scores)
     present = _among(present, (-1, 0, 1), "present")
     if scores.ndim != 2 or scores.shape != present.shape:
@@ -63,46 +78,54 @@ def classification_map(scores: ArrayLike, present: ArrayLike) -> float:
     precisions = []
     for score, truth in zip(scores.T, present.T, strict=True):
         ranked = truth[_best_first(score)]
-        if (hits := ranked[ranked >= 0] == 1).any():
+        hits = ranked[ranked >= 0]
+        if hits.any():
             precisions.append(average_precision(hits, hits.sum()))
     return _mean_percent(precisions)
 
 
 def detection_map(detections: Sequence[Detections], examples: Sequence[Example]) -> float:
-    """By VOC 2007's eleven points.
+    """The mAP of each image's detections, in percent, by VOC 2007's eleven points.
 
-    A detection takes the object that it overlaps most, if by at least 0.5. A second detection of
-    an object is false. One of a difficult object is neither true nor false.
+    A detection takes the object of its class that it overlaps most, if by at least 0.5. A second
+    detection of an object is false. One of a difficult object is neither true nor false.
     """
-    precisions = []
-    for label in range(len(CLASSES)):
-        answers = []
-        positives = 0
-        for found, example in zip(detections, examples, strict=True):
-            objects = example.labels == label
-            difficult = example.difficult[objects].astype(bool)
-            ours = found["labels"] == label
-            scores = found["scores"][ours]
-            taken = set()
-            positives += int((~difficult).sum())
-            if not ours.any():
+    answers = defaultdict(list)  # for each class, its detections' scores and whether they are true
+    positives: Counter[int] = Counter()
+    for found, example in zip(detections, examples, strict=True):
+        positives.update(example.labels[example.difficult == 0])
+        boxes = torch.tensor(found["boxes"]).float().reshape(-1, 4)
+        all_overlaps = box_iou(boxes, torch.tensor(example.boxes)).numpy()
+        taken = set()
+        for index in _best_first(found["scores"]):
+            label = int(found["labels"][index])
+            score = found["scores"][index]
+            overlaps = np.where(example.labels == label, all_overlaps[index], 0)
+            if overlaps.max(initial=0) < 0.5:
+                answers[label].append((score, False))
                 continue
-            boxes = found["boxes"][ours], example.boxes[objects]
-            overlaps = box_iou(*(torch.as_tensor(box).float() for box in boxes)).numpy()
-            for index in _best_first(scores):
-                if overlaps[index].max(initial=0) < 0.5:
-                    answers.append((scores[index], False))
-                elif not difficult[nearest := overlaps[index].argmax()]:
-                    answers.append((scores[index], nearest not in taken))
-                    taken.add(nearest)
-        if positives:
-            hits = [hit for _, hit in sorted(answers, key=lambda pair: pair[0], reverse=True)]
-            precisions.append(average_precision(hits, positives, eleven_points=True))
+            nearest = overlaps.argmax()
+            if not example.difficult[nearest]:
+                answers[label].append((score, nearest not in taken))
+                taken.add(nearest)
+    precisions = []
+    for label in sorted(positives):
+        ranked = sorted(answers[label], key=lambda answer: -answer[0])
+        hits = [hit for _, hit in ranked]
+        precisions.append(average_precision(hits, positives[label], eleven_points=True))
     return _mean_percent(precisions)
 
 
 def confusion(predicted: ArrayLike, truth: ArrayLike) -> np.ndarray:
-    """Pixel counts by (true, predicted) class, background included. Both hold class numbers."""
+    """Count pixels by their true and predicted class.
+
+    Args:
+        predicted: each pixel's class number, from 0 (background) to 20.
+        truth: likewise, in the same shape. Pixels at 255 are left out.
+
+    Returns:
+        Counts (21, 21), with a row for each true class.
+    """
     classes = len(CLASSES) + 1
     truth = _among(truth, [*range(classes), UNLABELLED], "truth")
     labelled = truth != UNLABELLED
@@ -112,7 +135,14 @@ def confusion(predicted: ArrayLike, truth: ArrayLike) -> np.ndarray:
 
 
 def mean_iou(counts: np.ndarray) -> float:
-    """The classes' mean intersection over union, from `confusion`'s counts or a sum of them."""
+    """The mean over classes of the intersection over union.
+
+    Args:
+        counts: what `confusion` returns, or a sum of that over images.
+
+    Returns:
+        The mIoU, in percent.
+    """
     union = counts.sum(0) + counts.sum(1) - counts.diagonal()
     occurs = counts.sum(1) > 0
     return _mean_percent(counts.diagonal()[occurs] / union[occurs])

@@ -17,45 +17,41 @@ from torchvision.models.detection.faster_rcnn import FasterRCNN, FastRCNNPredict
 from torchvision.ops import MultiScaleRoIAlign
 
 from paperlib.data.download import fetch
+from paperlib.data.voc import CLASSES
 from paperlib.errors import DataError
 from paperlib.sb.convert import add_branches
 from paperlib.sb.networks import regularizers
-from paperlib.voc.example import CLASSES
 
 Weights = dict[str, Tensor]
 _FILE_CHECKSUM = "sha256:397923af8e79cdbb6a7127f12361acd7a2f83e06b05044ddf496e83de57a5bf0"
-_RENAMED = {"fc6": "classifier.0", "fc7": "classifier.3"}
 
 
-def _layers(width: float, variant: str, sliding: bool = False) -> nn.Sequential:
-    """The convolutions, fc6 and fc7. With `sliding`, the last two slide over the image."""
-    plan = [step if step == "M" else max(1, round(int(step) * width)) for step in vgg.cfgs["D"]]
-    channels, units = int(plan[-2]), max(1, round(4096 * width))
-    fc6, fc7 = (
-        (nn.Conv2d(channels, units, 7, padding=3), nn.Conv2d(units, units, 1))
-        if sliding
-        else (nn.Linear(channels * 49, units), nn.Linear(units, units))
-    )
-    dropped = 0.5 if "DO" in variant else 0
-    layers: OrderedDict[str, nn.Module] = OrderedDict(features=vgg.make_layers(plan))
-    layers["flatten"] = nn.Identity() if sliding else nn.Flatten()
-    for name, layer in (("fc6", fc6), ("fc7", fc7)):
-        layers[name] = layer
-        layers[f"after_{name}"] = nn.Sequential(nn.ReLU(), nn.Dropout(dropped))
-    return nn.Sequential(layers)
-
-
-def _source_name(name: str) -> str:
-    layer, _, kind = name.rpartition(".")
-    return f"{_RENAMED.get(layer, layer)}.{kind}"
+def _scaled(count: int, width: float) -> int:
+    return max(1, round(count * width))
 
 
 def _trunk(width: float, variant: str, weights: Weights | None, sliding: bool) -> nn.Sequential:
-    trunk = _layers(width, variant, sliding)
+    """The convolutions, fc6 and fc7. With `sliding`, the last two slide over the image."""
+    plan = [step if step == "M" else _scaled(int(step), width) for step in vgg.cfgs["D"]]
+    channels = _scaled(512, width)
+    units = _scaled(4096, width)
+    fc6 = nn.Conv2d(channels, units, 7, padding=3) if sliding else nn.Linear(channels * 49, units)
+    fc7 = nn.Conv2d(units, units, 1) if sliding else nn.Linear(units, units)
+    dropped = 0.5 if "DO" in variant else 0
+    layers: OrderedDict[str, nn.Module] = OrderedDict(
+        features=vgg.make_layers(plan),
+        flatten=nn.Identity() if sliding else nn.Flatten(),
+        fc6=fc6,
+        after_fc6=nn.Sequential(nn.ReLU(), nn.Dropout(dropped)),
+        fc7=fc7,
+        after_fc7=nn.Sequential(nn.ReLU(), nn.Dropout(dropped)),
+    )
+    trunk = nn.Sequential(layers)
     with torch.no_grad():
         for name, parameter in trunk.named_parameters():
-            if weights is not None:
-                parameter.copy_(weights[_source_name(name)].reshape(parameter.shape))
+            if weights:
+                theirs = name.replace("fc6", "classifier.0").replace("fc7", "classifier.3")
+                parameter.copy_(weights[theirs].reshape_as(parameter))
             elif name.endswith("weight"):
                 nn.init.kaiming_normal_(parameter, nonlinearity="relu")
             else:
@@ -63,11 +59,9 @@ def _trunk(width: float, variant: str, weights: Weights | None, sliding: bool) -
     return add_branches(trunk, "fc7") if "SB" in regularizers(variant) else trunk
 
 
-def _units(trunk: nn.Sequential) -> int:
-    return len(trunk.get_parameter("fc6.weight"))
-
-
 class _PoolToSeven(nn.Module):
+    """Averages maps of any size to the 7×7 that fc6 takes."""
+
     def forward(self, maps: Tensor) -> Tensor:
         if all(side % 7 == 0 for side in maps.shape[2:]):
             return F.adaptive_avg_pool2d(maps, 7)
@@ -76,23 +70,45 @@ class _PoolToSeven(nn.Module):
 
 
 def classifier(width: float, variant: str, side: int, weights: Weights | None = None) -> nn.Module:
+    """VGG-16 as a classifier of the objects in an image (Table 5).
+
+    Args:
+        width: multiplies the number of filters and units in every layer.
+        variant: "baseline", "DO", "SB" or "SB+DO".
+        side: unused, since it takes images of any size.
+        weights: a state dict of torchvision's vgg16 to start from. It needs `width` 1.
+
+    Returns:
+        A network from images (B, 3, H, W) to logits (B, 20).
+    """
     trunk = _trunk(width, variant, weights, sliding=False)
-    fc8 = nn.Linear(_units(trunk), len(CLASSES))
+    fc8 = nn.Linear(_scaled(4096, width), len(CLASSES))
     return nn.Sequential(trunk[0], _PoolToSeven(), trunk[1:], fc8)
 
 
-def _in_float32(_: nn.Module, __: Any, outputs: Any) -> Any:
+def _in_float32(outputs: Any) -> Any:
+    """A tensor, or nested lists and tuples of them, in float32."""
     if isinstance(outputs, Tensor):
         return outputs.float()
-    return type(outputs)(_in_float32(_, __, output) for output in outputs)
+    return type(outputs)(map(_in_float32, outputs))
 
 
 def faster_rcnn(width: float, variant: str, side: int, weights: Weights | None = None) -> nn.Module:
-    """As Ren et al. (2015) set it up, for images whose shorter side is scaled to `side`."""
+    """Faster R-CNN on VGG-16, as Ren et al. (2015) set it up (Table 6).
+
+    Args:
+        width: multiplies the number of filters and units in every layer.
+        variant: "baseline", "DO", "SB" or "SB+DO".
+        side: the length that each image's shorter side is scaled to.
+        weights: a state dict of torchvision's vgg16 to start from. It needs `width` 1.
+
+    Returns:
+        torchvision's `FasterRCNN`, for 20 classes and the background.
+    """
     trunk = _trunk(width, variant, weights, sliding=False)
-    backbone = nn.Sequential(*list(trunk[0].children())[:-1])  # without the last pooling
-    backbone.out_channels = len(backbone.get_parameter("28.weight"))  # type: ignore[assignment]
-    if weights is not None:
+    backbone = nn.Sequential(*trunk[0].children())[:-1]  # without the last pooling
+    backbone.out_channels = _scaled(512, width)  # type: ignore[assignment]
+    if weights:
         backbone[:10].requires_grad_(False)  # the first two blocks
     anchor_sides = tuple(round(size * side / 600) for size in (128, 256, 512))
     detector = FasterRCNN(
@@ -105,31 +121,41 @@ def faster_rcnn(width: float, variant: str, side: int, weights: Weights | None =
         rpn_post_nms_top_n_test=300,
         box_roi_pool=MultiScaleRoIAlign(["0"], output_size=7, sampling_ratio=2),
         box_head=trunk[1:],
-        box_predictor=FastRCNNPredictor(_units(trunk), len(CLASSES) + 1),
+        box_predictor=FastRCNNPredictor(_scaled(4096, width), len(CLASSES) + 1),
         box_batch_size_per_image=128,
         box_nms_thresh=0.3,
     )
     # torchvision gives anchors the features' type, and proposals and true boxes the offsets'.
     # In bfloat16, a coordinate above 512 is a multiple of 4.
     for source in (backbone, detector.rpn.head):
-        source.register_forward_hook(_in_float32)
+        source.register_forward_hook(lambda module, inputs, outputs: _in_float32(outputs))
     return detector
 
 
 class FCN32s(nn.Module):
-    """Class scores at a stride of 32, upsampled bilinearly (Long et al., 2015)."""
+    """FCN-32s (Long et al., 2015; Table 7): images (B, 3, H, W) -> logits (B, 21, H, W).
+
+    It scores the classes at a stride of 32, and upsamples them bilinearly.
+
+    Args:
+        width: multiplies the number of filters and units in every layer.
+        variant: "baseline", "DO", "SB" or "SB+DO".
+        side: unused, since it takes images of any size.
+        weights: a state dict of torchvision's vgg16 to start from. It needs `width` 1.
+    """
 
     def __init__(
         self, width: float, variant: str, side: int, weights: Weights | None = None
     ) -> None:
         super().__init__()
         self.trunk = _trunk(width, variant, weights, sliding=True)
-        self.score = nn.Conv2d(_units(self.trunk), len(CLASSES) + 1, 1)
+        self.score = nn.Conv2d(_scaled(4096, width), len(CLASSES) + 1, 1)
         nn.init.zeros_(self.score.weight)
 
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[2:]
-        scores = self.score(self.trunk(F.pad(images, (0, -width % 32, 0, -height % 32))))
+        padded = F.pad(images, (0, -width % 32, 0, -height % 32))  # to multiples of the stride
+        scores = self.score(self.trunk(padded))
         return F.interpolate(scores, scale_factor=32, mode="bilinear")[..., :height, :width]
 
 
@@ -144,23 +170,27 @@ def load_vgg16_weights(file: str) -> tuple[Weights, str]:
     """ImageNet weights and their checksum, from `file` or else from torchvision's cache or site."""
     url = VGG16_Weights.IMAGENET1K_V1.url
     cached = Path(torch.hub.get_dir(), "checkpoints", Path(url).name)
-    path = Path(file).expanduser() if file else cached
+    path = Path(file or cached).expanduser()
     if not file and not path.exists():
         fetch([url], _FILE_CHECKSUM, path)
     advice = "Name a state dict of torchvision's vgg16, saved as .pth or .safetensors."
     try:
-        with path.open("rb") as opened:
-            is_safetensors = opened.read(9)[8:] == b"{"
-        weights = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+        if path.suffix == ".safetensors":
+            saved = load_file(path)
+        else:
+            saved = dict(torch.load(path, "cpu", weights_only=True))
     except pickle.UnpicklingError as error:
         raise DataError(f"{path} holds more than tensors, so it is not loaded. {advice}") from error
     except Exception as error:  # torch.load raises almost anything on a file that is not its own
         raise DataError(f"Can't read {path} ({error}). {advice}") from error
     with torch.device("meta"):
-        shapes = {_source_name(name): x.shape for name, x in _layers(1, "").named_parameters()}
+        template = vgg.vgg16()
+    del template.classifier[6]  # ImageNet's classes
+    weights = {}
     digest = hashlib.sha256()
-    for name, shape in shapes.items():
-        if not isinstance(weights, dict) or getattr(weights.get(name), "shape", None) != shape:
-            raise DataError(f"{path} lacks {name} of shape {tuple(shape)}. {advice}")
-        digest.update(weights[name].detach().float().contiguous().numpy().data)
-    return {name: weights[name] for name in shapes}, digest.hexdigest()
+    for name, expected in template.named_parameters():
+        if getattr(saved.get(name), "shape", None) != expected.shape:
+            raise DataError(f"{path} lacks {name} of shape {tuple(expected.shape)}. {advice}")
+        weights[name] = saved[name]
+        digest.update(saved[name].detach().float().contiguous().numpy().data)
+    return weights, digest.hexdigest()

@@ -1,7 +1,8 @@
-"""PASCAL VOC's three tasks. `side` sets the size that images are scaled to."""
+"""PASCAL VOC's three tasks: classification, detection and segmentation."""
 
 import io
 import math
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,16 +13,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.transforms import v2
 
+from paperlib.data.voc import CLASSES, UNLABELLED, Example
 from paperlib.errors import DataError, SettingsError, check_choice
 from paperlib.training.recipe import Recipe
 from paperlib.training.task import Evaluation, Task
 from paperlib.voc import metrics
-from paperlib.voc.example import CLASSES, UNLABELLED, Example
 
 _STANDARDIZE = v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])  # ImageNet's
 
 
 class VOCTask(Task):
+    """What the three tasks share. Pictures stay encoded until used, and are scaled to `side`."""
+
     tuned = True
 
     def __init__(
@@ -39,17 +42,23 @@ class VOCTask(Task):
         self.side = side
 
     def _picture(self, example: Example) -> Tensor:
+        """The decoded picture (3, H, W), from 0 to 1."""
         pixels = np.array(Image.open(io.BytesIO(example.jpeg)).convert("RGB"))
         return torch.from_numpy(pixels).to(self.device).permute(2, 0, 1) / 255
 
     def _input(self, example: Example) -> Tensor:
+        """The picture as the network takes it."""
         return self._picture(example)
 
-    def _drawn(self, indices: Tensor) -> list[tuple[Example, bool]]:
-        """Those training examples, and whether to mirror each."""
+    @abstractmethod
+    def _training_pair(self, example: Example, mirrored: bool) -> tuple[Tensor, object]:
+        """One training image and its target."""
+
+    def examples(self, indices: Tensor) -> tuple[Any, Any]:
         mirrored = (torch.rand(len(indices)) < 0.5) & ("mirror" in self.steps)
-        examples = [self.parts["train"][index] for index in indices.tolist()]
-        return list(zip(examples, mirrored.tolist(), strict=True))
+        chosen = [self.parts["train"][index] for index in indices.tolist()]
+        images, targets = zip(*map(self._training_pair, chosen, mirrored.tolist()), strict=True)
+        return list(images), list(targets)
 
     def batches(self, part: str, limit: int | None = None) -> Iterator[Tensor]:
         return (self._input(example)[None] for example in self.parts[part][:limit])
@@ -60,6 +69,7 @@ def _mirror(tensor: Tensor, mirrored: bool) -> Tensor:
 
 
 def _present(example: Example) -> np.ndarray:
+    """For each class: 1 if the image shows it, 0 if not, and -1 if only as a difficult object."""
     present = np.zeros(len(CLASSES), np.float32)
     present[example.labels[example.difficult]] = -1
     present[example.labels[~example.difficult]] = 1
@@ -67,6 +77,8 @@ def _present(example: Example) -> np.ndarray:
 
 
 class MultiLabel(VOCTask):
+    """Which of the 20 classes an image shows. It is stretched to a square of `side`."""
+
     metric = "mAP"
 
     def _input(self, example: Example, cropped: bool = False) -> Tensor:
@@ -74,74 +86,80 @@ class MultiLabel(VOCTask):
         fit = v2.RandomResizedCrop(size, scale=(0.5, 1)) if cropped else v2.Resize(size)
         return _STANDARDIZE(fit(self._picture(example)))
 
+    def _training_pair(self, example: Example, mirrored: bool) -> tuple[Tensor, np.ndarray]:
+        image = self._input(example, cropped="crop" in self.steps)
+        return _mirror(image, mirrored), _present(example)
+
     def examples(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        drawn, cropped = self._drawn(indices), "crop" in self.steps
-        images = torch.stack([_mirror(self._input(item, cropped), flip) for item, flip in drawn])
-        present = torch.from_numpy(np.stack([_present(item) for item, _ in drawn])).to(self.device)
-        return images, present
+        images, targets = super().examples(indices)
+        return torch.stack(images), torch.from_numpy(np.stack(targets)).to(self.device)
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
         logits = model(inputs).float()
         losses = F.binary_cross_entropy_with_logits(logits, targets.clamp(0), reduction="none")
-        return (losses * (targets >= 0)).sum(1).mean()
+        counted = targets >= 0
+        return (losses * counted).sum(1).mean()
 
     def evaluate(self, model: nn.Module, part: str) -> Evaluation:
         scores = torch.cat([model(images) for images in self.batches(part)]).cpu().numpy()
         if np.isnan(scores).any():  # it diverged
             return Evaluation(math.nan)
-        present = np.stack([_present(example) for example in self.parts[part]])
+        present = [_present(example) for example in self.parts[part]]
         return Evaluation(metrics.classification_map(scores, present))
 
 
 class Detection(VOCTask):
+    """A box and a class for each object. The network scales and standardizes images itself."""
+
     metric = "mAP"
 
-    def examples(self, indices: Tensor) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
-        images, targets = [], []
-        for example, mirrored in self._drawn(indices):
-            image, easy = _mirror(self._picture(example), mirrored), ~example.difficult
-            boxes = torch.from_numpy(example.boxes[easy]).to(self.device)
-            if mirrored:
-                boxes[:, [0, 2]] = image.shape[-1] - boxes[:, [2, 0]]
-            labels = torch.from_numpy(example.labels[easy] + 1).to(self.device)  # 0 is background
-            images.append(image)
-            targets.append({"boxes": boxes, "labels": labels})
-        return images, targets
+    def _training_pair(self, example: Example, mirrored: bool) -> tuple[Tensor, dict]:
+        image = _mirror(self._picture(example), mirrored)
+        easy = ~example.difficult
+        boxes = torch.from_numpy(example.boxes[easy]).to(self.device)
+        if mirrored:
+            boxes[:, [0, 2]] = image.shape[-1] - boxes[:, [2, 0]]
+        labels = torch.from_numpy(example.labels[easy] + 1).to(self.device)  # 0 is background
+        return image, {"boxes": boxes, "labels": labels}
 
-    def loss(self, model: nn.Module, inputs: list[Tensor], targets: list[Any]) -> Tensor:
-        return torch.stack([loss.float() for loss in model(inputs, targets).values()]).sum()
+    def loss(self, model: nn.Module, inputs: list[Tensor], targets: list[dict]) -> Tensor:
+        losses = model(inputs, targets).values()  # in training, the network returns its losses
+        return torch.stack([loss.float() for loss in losses]).sum()
 
     def evaluate(self, model: nn.Module, part: str) -> Evaluation:
         detections = []
         for images in self.batches(part):
             found = {name: values.cpu().numpy() for name, values in model(images)[0].items()}
-            detections.append(found | {"labels": found["labels"] - 1})
+            found["labels"] = found["labels"] - 1  # the network's 0 is background
+            detections.append(found)
         return Evaluation(metrics.detection_map(detections, self.parts[part]))
 
 
 class Segmentation(VOCTask):
-    """Images keep their own size if `side` is 0. They are always scored at their own size."""
+    """A class for each pixel.
+
+    An image's shorter side is scaled to `side`, unless that is 0. It is scored at its own size.
+    """
 
     metric = "mIoU"
 
     def _input(self, example: Example) -> Tensor:
         picture = self._picture(example)
-        return _STANDARDIZE(v2.functional.resize(picture, [self.side]) if self.side else picture)
+        if self.side:
+            picture = v2.functional.resize(picture, [self.side])
+        return _STANDARDIZE(picture)
 
     def _mask(self, example: Example) -> np.ndarray:
         if example.mask_png is None:
             raise DataError('Only lists such as "Segmentation/train" have masks. Use those.')
         return np.array(Image.open(io.BytesIO(example.mask_png)))
 
-    def examples(self, indices: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        images, masks = [], []
-        for example, mirrored in self._drawn(indices):
-            image = _mirror(self._input(example), mirrored)[None]
-            mask = _mirror(torch.from_numpy(self._mask(example)).to(self.device), mirrored)
-            mask = F.interpolate(mask[None, None], image.shape[2:], mode="nearest-exact")[0].long()
-            images.append(image)
-            masks.append(mask)
-        return images, masks
+    def _training_pair(self, example: Example, mirrored: bool) -> tuple[Tensor, Tensor]:
+        """Each is a batch of one, since images differ in size."""
+        image = _mirror(self._input(example), mirrored)
+        mask = _mirror(torch.from_numpy(self._mask(example)).to(self.device), mirrored)
+        mask = F.interpolate(mask[None, None], image.shape[1:], mode="nearest-exact")
+        return image[None], mask[0].long()
 
     def loss(self, model: nn.Module, inputs: list[Tensor], targets: list[Tensor]) -> Tensor:
         losses = []

@@ -63,14 +63,14 @@ CASES = {
     ),
     "standardized": (files.npz(DATA, x_train=DATA.x_train / 128 - 1), "pixels from -1"),
     "objects": (files.npz(DATA, y_train=DATA.y_train.astype(object)), "pickled objects"),
-    "huge idx": ({IMAGES: struct.pack(">4I", 0x803, 2**31, 28, 28)}, "above the limit"),
+    "huge idx": ({IMAGES: struct.pack(">4I", 0x803, 2**23, 28, 28)}, "above the limit"),
     "short idx header": ({IMAGES: struct.pack(">2I", 0x803, 20)}, "truncated"),
     "long idx": ({IMAGES: files.idx(DATA)[IMAGES] + bytes(784)}, "longer than its header"),
     "huge npz": (huge_npz(), "above the limit of 4 GiB"),
     "huge tar": (huge_tar(), "above the limit"),
     "blank": (files.npz(DATA, x_test=DATA.x_test * 0), "every image is blank"),
-    "matlab": (gzipped({"emnist.mat": b"MATLAB 5.0"}), r"not read the format of its \.mat"),
-    "torch": (files.zipped({"a/data.pkl": b"\x80\2}."}, "a.pt"), r"format of its \.pt files"),
+    "matlab": (gzipped({"emnist.mat": b"MATLAB 5.0"}), r"can.t read images from .*emnist\.mat"),
+    "torch": (files.zipped({"a/data.pkl": b"\x80\2}."}, "a.pt"), r"can.t read images from .*a\.pt"),
     "other pickle": ({"a.pkl": pickle.dumps({"a": 1})}, "pickle that paperlib does not read"),
     "unnamed arrays": (files.arrays("a.npz", *DATA), "arr_0, arr_1.*Name them"),
     "a table": ({"iris.csv": b"a,b,c,d,label\n5,3,1,0,0\n6,2,4,1,1"}, "16 or more pixels a row"),
@@ -117,7 +117,7 @@ def test_a_file_past_the_limit_is_not_read_into_memory(form, compressed, monkeyp
 
 def test_a_table_without_line_breaks_is_not_read_whole(tmp_path):
     write(tmp_path, {"train.csv.gz": gzip.compress(b"0," * 2**23, 1)})
-    with pytest.raises(DataError, match="line 1, is above the limit"):
+    with pytest.raises(DataError, match="a line above the limit"):
         load_dataset(tmp_path)
 
 

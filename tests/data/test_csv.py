@@ -65,8 +65,9 @@ def test_an_ordinary_file_reads_as_the_clean_one(form, tmp_path):
     [
         (CLEAN + "1,2,3\n", "line 22, has 3 values where 17"),
         (CLEAN + "1," * 17 + "1\n", "line 22, has 18 values where 17"),
-        (CLEAN + "1," * 16 + "N/A\n", "line 22: 'N/A' is not a number"),
+        (CLEAN + "1," * 16 + "N/A\n", "line 22: could not convert .*'N/A'"),
         (f'{HEADER},note\n{ROWS[0]},"a\nb"\n1,2,3\n', "line 3, .* no line break in a cell"),
+        (CLEAN + "1," * 16 + "nan\n", "in lines 2 to 22, has pixels from nan"),
         (CLEAN.replace("label", "kind"), "a column called 'label'"),
         (CLEAN + "1.5" + ",1" * 16, "whole number"),
         (each_line(lambda row: row + ",7", ROWS), "17 columns beside its label"),

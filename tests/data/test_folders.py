@@ -45,6 +45,9 @@ LAYOUTS = {
     | {"model.bin": b"\7" * 99, "scaler.pkl": pickle.dumps(range(3)), "notes.txt.gz": b"hello"}
     | files.arrays("cache.npz", labels=DATA.y_train)
     | zipped({"ppt/media/1.png": PREVIEW}, "talk.pptx"),
+    "a tar of the working folder": tarred(
+        moved("^", "./") | dict.fromkeys(["./train/.old/1.png", "__MACOSX/train/a/1.png"], PREVIEW)
+    ),
     "a zip beside its copy": PETS | zipped(PETS, "pets.zip"),
     "a tar beside a renamed copy": moved("^", "mine/") | tarred(moved("^", "pets/")),
     "two copies": moved("^", "pets/") | moved("^", "pets copy/"),
@@ -216,6 +219,12 @@ def test_shards_with_equal_labels_are_no_copies(copied, tmp_path):
     write(tmp_path, contents | files.gzipped(contents) if copied else contents)
     both = np.concatenate([DATA.x_train, OTHER.x_train]), np.tile(DATA.y_train, 2)
     assert_holds(load_dataset(tmp_path), (*both, *DATA[2:]))
+
+
+def test_a_copy_of_a_shard_is_dropped_with_its_labels(tmp_path):
+    contents = moved("_train", "_train_1", files.csv(DATA))
+    contents["mnist_train_2.csv"] = contents["mnist_train_1.csv"]
+    assert_holds(load_dataset(write(tmp_path, contents)), DATA)
 
 
 def test_a_faulty_shard_is_not_passed_over(tmp_path):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from paperlib.data.voc import Example
 from paperlib.errors import DataError
 from paperlib.voc import metrics as voc_metrics
-from paperlib.voc.example import Example
 
 A, B, C, NOWHERE = [0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10], [70, 70, 80, 80]
 

@@ -1,1 +1,1 @@
-"""The file formats. Each reader turns a `Source` into `Piece`s."""
+"""The file formats. Each reader takes a `Source`, and returns the `FileArray`s that it holds."""

@@ -2,67 +2,67 @@
 
 import math
 import zipfile
-from typing import IO
+from functools import partial
 
 import numpy as np
 from numpy.lib import format as npy
 
-from paperlib.data.arrays import NotImagesError, Piece, as_labels, image_piece
+from paperlib.data.arrays import FileArray, NotImagesError, as_images, as_labels
 from paperlib.data.files import Source, check_size
-from paperlib.data.names import SPLIT_WORDS, words
+from paperlib.data.names import split_of, words
 from paperlib.errors import DataError
 
-_LABEL_WORDS, _IMAGE_WORDS = {"y", "labels", "targets", "target"}, {"x", "images", "imgs", "data"}
+
+def _load(source: Source) -> np.ndarray:
+    """The array in an .npy file. Its header gives its size before any of it is read."""
+    with source.opened() as file:
+        try:
+            if npy.read_magic(file) == (1, 0):
+                shape, _, dtype = npy.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = npy.read_array_header_2_0(file)
+            check_size(math.prod(shape) * dtype.itemsize, source)
+            if dtype.hasobject:
+                raise DataError(f"{source} holds pickled objects. Save plain numeric arrays.")
+            file.seek(0)
+            return npy.read_array(file, allow_pickle=False)
+        except DataError:
+            raise
+        except ValueError as error:
+            raise OSError(error) from error  # `opened` reports it as damage
 
 
-def _array(file: IO[bytes], origin: str) -> np.ndarray:
-    try:
-        first_version = npy.read_magic(file) == (1, 0)
-        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-        shape, _, dtype = read_header(file)
-        check_size(math.prod(shape) * dtype.itemsize, origin)
-        if dtype.hasobject:
-            raise DataError(f"{origin} holds pickled objects. Save plain numeric arrays instead.")
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)
-    except DataError:
-        raise
-    except ValueError as error:
-        raise DataError(f"{origin} is truncated or damaged ({error}). Save it again.") from error
-
-
-def _named_array(file: IO[bytes], name: str, origin: str, path: str) -> list[Piece]:
-    """Nothing, unless `name` speaks of images or labels. "x_train" does, but not "x_mean"."""
-    said = words(name) - {"npy", "npz", *SPLIT_WORDS}
+def _read_by_name(source: Source, name: str) -> list[FileArray]:
+    """The array, if `name` calls it images or labels. "x_train" does, but "x_mean" does not."""
+    said = {word for word in words(name) - {"npy", "npz"} if not split_of(word)}
     if said & {"names", "mean", "std"}:
         return []
-    if said & _LABEL_WORDS or said == {"label"}:
-        return [Piece(origin, path, labels=as_labels(_array(file, origin), origin))]
-    if said & _IMAGE_WORDS or said in ({"image"}, {"img"}):
-        return [image_piece(origin, path, _array(file, origin), None)]
+    if said & {"y", "labels", "targets", "target"} or said == {"label"}:
+        return [as_labels(_load(source), source)]
+    if said & {"x", "images", "imgs", "data"} or said in ({"image"}, {"img"}):
+        return [as_images(_load(source), source)]
     return []
 
 
-def read_npy(source: Source) -> list[Piece]:
-    with source.opened() as file:
-        if pieces := _named_array(file, source.path.name, str(source), str(source.path)):
-            return pieces
+def read_npy(source: Source) -> list[FileArray]:
+    """The file's images or its labels, whichever its name says that it holds."""
+    if arrays := _read_by_name(source, source.path.name):
+        return arrays
     raise NotImagesError(f"{source} may hold anything. Put 'images' or 'labels' in its name.")
 
 
-def read_npz(source: Source) -> list[Piece]:
-    pieces = []
+def read_npz(source: Source) -> list[FileArray]:
+    """Those of the file's arrays that are named as images or labels."""
+    arrays = []
     with source.opened() as file, zipfile.ZipFile(file) as archive:
         names = archive.namelist()
         for name in names:
+            member = Source(source.path / name, f"{name} in {source}", partial(archive.open, name))
             # np.savez calls an array arr_0 if it is given no name, as Kuzushiji-MNIST's were.
-            meaning = source.path.name if names == ["arr_0.npy"] else name
-            with archive.open(name) as member:
-                origin, path = f"{name} in {source}", f"{source.path}/{name}"
-                pieces += _named_array(member, meaning, origin, path)
-    if not pieces:
+            arrays += _read_by_name(member, source.path.name if names == ["arr_0.npy"] else name)
+    if not arrays:
         raise NotImagesError(
             f"{source} has the arrays {', '.join(names).replace('.npy', '')}. Name them x_train, "
             "y_train, x_test and y_test."
         )
-    return pieces
+    return arrays

@@ -1,7 +1,6 @@
 """Encoded pictures, decoded to what a viewer shows."""
 
 import io
-import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,75 +10,85 @@ from paperlib.data.arrays import stretched, to_8_bits
 from paperlib.data.files import check_size
 from paperlib.errors import DataError
 
-_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"II*\0", b"MM\0*", b"P5\n", b"P6\n")
-_SUFFIXES = r"\.(png|jpe?g|bmp|tiff?|webp|p[bgpf]m|jp2|avif|hei[cf])"
-
-
-def is_picture(head: bytes, suffix: str) -> bool:
-    bitmap = head.startswith(b"BM") and head[6:10] == bytes(4)
-    signed = head.startswith(_SIGNATURES) or head[8:12] == b"WEBP" or bitmap
-    return signed or re.fullmatch(_SUFFIXES, suffix) is not None
-
 
 def _low_bytes(content: bytes) -> np.ndarray:
     """Pillow keeps the high bytes of 16-bit colour. Told the other byte order, it keeps the low."""
-
-    def swapped(mode: str) -> str:
-        return "RGB;16L" if mode == "RGB;16B" else "RGB;16B"
-
     picture = Image.open(io.BytesIO(content))
-    for at, tile in enumerate(picture.tile):
-        args = tile.args or ""
-        args = swapped(args) if isinstance(args, str) else (swapped(args[0]), *args[1:])
-        picture.tile[at] = tile._replace(args=args)
+    for index, tile in enumerate(picture.tile):
+        mode, *others = tile.args if isinstance(tile.args, tuple) else [tile.args]
+        swapped = "RGB;16L" if mode == "RGB;16B" else "RGB;16B"
+        picture.tile[index] = tile._replace(args=(swapped, *others))
     return np.asarray(ImageOps.exif_transpose(picture))
 
 
 def _opaque(picture: Image.Image) -> Image.Image:
-    """On black or white: whichever the file hides under its transparency, if the ink shows."""
+    """The picture on black or on white."""
     picture = picture.convert("RGBA")
-    alpha, colour = picture.getchannel("A"), picture.convert("RGB")
-    if alpha.getextrema()[0] == 255:
+    colour = picture.convert("RGB")
+    alpha = picture.getchannel("A")
+    opacity = np.asarray(alpha)
+    if opacity.min() == 255:
         return colour
-    white = sum(ImageStat.Stat(colour, ImageOps.invert(alpha)).mean) >= 3 * 128
-    if alpha.getbbox():
-        ink = np.asarray(colour)[np.asarray(alpha) >= alpha.getextrema()[1] / 2]  # type: ignore[operator]
-        contrast = (255 - ink if white else ink).max(1).mean()
-        white = white if contrast >= 128 else not white
-    return Image.composite(colour, Image.new("RGB", colour.size, "white" if white else 0), alpha)
+    # Take whichever the file hides under its transparency, unless the ink would not show on that.
+    hidden = ImageStat.Stat(colour, mask=ImageOps.invert(alpha)).mean
+    on_white = sum(hidden) >= 3 * 128
+    if opacity.any():
+        ink = np.asarray(colour)[opacity >= opacity.max() / 2]
+        contrast = 255 - ink if on_white else ink
+        if contrast.max(1).mean() < 128:
+            on_white = not on_white
+    background = Image.new("RGB", colour.size, "white" if on_white else "black")
+    return Image.composite(colour, background, alpha)
 
 
 def _pixels(content: bytes, origin: str, side: int | None) -> tuple[np.ndarray, int]:
-    """(H, W, 3) or, if grey, (H, W, 1); and the depth that it had, or 0 for plain 8 bits."""
+    """A picture as (3, H, W) or, if grey, (1, H, W); and its depth, or 0 for plain 8 bits."""
     picture: Image.Image = Image.open(io.BytesIO(content))
-    depth, deep_colour = 0, "'RGB;16" in str(getattr(picture, "tile", ""))
+    has_deep_colour = "'RGB;16" in str(getattr(picture, "tile", ""))
     if side:  # a JPEG decodes several times faster at a fraction of its size
         picture.draft(None, (4 * side, 4 * side))
     ImageOps.exif_transpose(picture, in_place=True)
-    if deep_colour or picture.mode[0] in "IF":  # convert() would clip these
+    depth = 0
+    if has_deep_colour or picture.mode.startswith(("I", "F")):  # convert() would clip these
         values = np.asarray(picture)
-        if deep_colour:
-            values = values.astype(np.uint16) << 8 | _low_bytes(content)
-        if not np.array_equal(values, whole := values.astype(np.uint16)):
+        whole = values.astype(np.uint16)
+        if not np.array_equal(values, whole):
             raise DataError(
                 f"{origin} has pixels from {values.min():g} to {values.max():g}, and no clear "
                 "scale. Use whole numbers from 0 to 65,535."
             )
+        if has_deep_colour:
+            whole = 256 * whole + _low_bytes(content)
         values, depth = to_8_bits(whole)
         picture = Image.fromarray(values)
-    picture = _opaque(picture) if picture.has_transparency_data else picture
-    pixels = np.asarray(stretched(picture.convert("RGB"), side))
-    return (pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels), depth
+    if picture.has_transparency_data:
+        picture = _opaque(picture)
+    picture = picture.convert("RGB")
+    if side:
+        picture = stretched(picture, side)
+    pixels = np.asarray(picture).transpose(2, 0, 1)
+    grey = pixels[:1]
+    return (grey if (pixels == grey).all() else pixels), depth
 
 
 def decode(
     pictures: Iterable[tuple[str, bytes]], count: int, side: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Images (N, C, H, W), with one channel if no picture has colour, and their depths."""
-    images, depths = np.empty((0, 0, 0, 0), np.uint8), np.zeros(count, int)
-    for at, (origin, content) in enumerate(pictures):
+) -> tuple[np.ndarray, list[int]]:
+    """Decode pictures of one size into one array.
+
+    Args:
+        pictures: each one's origin, for messages, and its content.
+        count: how many there are.
+        side: stretch each to a square with this side.
+
+    Returns:
+        Images (N, C, H, W), with one channel if no picture has colour, and the depth of each.
+    """
+    images: np.ndarray = np.empty((0, 0))  # no channels yet
+    depths = []
+    for index, (origin, content) in enumerate(pictures):
         try:
-            pixels, depths[at] = _pixels(content, origin, side)
+            pixels, depth = _pixels(content, origin, side)
         except DataError:
             raise
         except Image.DecompressionBombError as error:
@@ -89,19 +98,20 @@ def decode(
                 f"{origin} is not a whole picture in a format that Pillow reads (it lacks HEIC and "
                 "floating-point colour). Convert it to PNG or JPEG, or remove it."
             ) from error
-        height, width, channels = pixels.shape
-        if at and (height, width) != images.shape[2:]:
+        channels, height, width = pixels.shape
+        if index and (height, width) != images.shape[2:]:
             raise DataError(
                 f"{origin} is {width}×{height} pixels, but those before it are {images.shape[3]}×"
                 f"{images.shape[2]}. Pass an image_size, such as 32, to resize them all."
             )
         if channels > images.shape[1]:  # the first picture, or the first with colour
             check_size(count * pixels.size, f"{origin}, {count:,} times,")
-            earlier, images = images[:at], np.empty((count, channels, height, width), np.uint8)
-            if at:
-                images[:at] = earlier
-            del earlier
-        images[at] = pixels.transpose(2, 0, 1)
-    if images.max() == 1:
+            larger = np.empty((count, *pixels.shape), np.uint8)
+            if index:
+                larger[:index] = images[:index]
+            images = larger
+        images[index] = pixels
+        depths.append(depth)
+    if images.max() == 1:  # black and white, saved as 0 and 1
         images *= 255
     return images, depths

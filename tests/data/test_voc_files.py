@@ -52,7 +52,7 @@ FAULTS = {
     "renumbered": ({"mask": painted(CAT).convert("RGB").quantize()}, "tom.png has a palette"),
     "a small mask": ({"mask": GREY.crop((0, 0, 20, 15))}, r"tom.png .*\(20, 15\).*\(40, 30\)"),
     "another class": ({"name": "helmet"}, "tom.xml has 'helmet'"),
-    "corners swapped": ({"box": (30, 6, 11, 20)}, r"tom.xml has a cat from \(30, 6\)"),
+    "corners swapped": ({"box": (30, 6, 11, 20)}, r"tom.xml has a cat at \[30.0, 6.0"),
     "outside": ({"box": (110, 60, 300, 200)}, "tom.xml .* 40×30 picture"),
     "shares": ({"box": (0.2, 0.2, 0.7, 0.6)}, "tom.xml .* in pixels"),
     "nan": ({"box": (11, 6, "nan", 20)}, "tom.xml has a cat"),
