@@ -9,7 +9,7 @@ from paperlib.paths import PACKAGE
 CERTIFIED = "9a9c8dd1"
 
 _SOURCE: tuple[str, ...] = ("hfc/*", "sb/*", "voc/*", "training/*", "data/dataset")
-_SOURCE += ("runs/networks", "runs/probes", "runs/trainers")
+_SOURCE += ("runs/networks", "runs/probes", "runs/trainers", "data/voc")
 _NO_PART_IN_A_TRIAL = ("authors", "digit", "ensemble_kernel", "ensembles")
 
 

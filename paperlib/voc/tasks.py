@@ -25,6 +25,8 @@ _STANDARDIZE = v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])  # Ima
 class VOCTask(Task):
     """What the three tasks share. Pictures stay encoded until used, and are scaled to `side`."""
 
+    augmentations: tuple[str, ...] = ("mirror",)  # what a recipe's `augment` may name
+
     tuned = True
 
     def __init__(
@@ -33,11 +35,10 @@ class VOCTask(Task):
         super().__init__(recipe, {name: len(part) for name, part in parts.items()}, device)
         if callable(recipe.augment) or recipe.loss or recipe.metric or recipe.standardize:
             raise SettingsError(
-                "A VOC task has its own loss, metric and standardizing, and augments only by "
-                '"crop" and "mirror". Leave loss, metric, standardize and an augment function out '
-                "of its recipe."
+                "A VOC task has its own loss, metric, standardizing and augmentations. Leave loss, "
+                "metric, standardize and an augment function out of its recipe."
             )
-        self.steps = [check_choice("augment", step, ("crop", "mirror")) for step in recipe.augment]
+        self.steps = [check_choice("augment", step, self.augmentations) for step in recipe.augment]
         self.parts = parts
         self.side = side
 
@@ -80,6 +81,7 @@ class MultiLabel(VOCTask):
     """Which of the 20 classes an image shows. It is stretched to a square of `side`."""
 
     metric = "mAP"
+    augmentations = ("crop", "mirror")
 
     def _input(self, example: Example, cropped: bool = False) -> Tensor:
         size = (self.side, self.side)

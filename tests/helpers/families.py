@@ -8,17 +8,18 @@ import torch
 from PIL import Image
 
 from paperlib import Data, Net, Recipe, Trial
+from paperlib.data.voc import Example
 from paperlib.hfc import CHANGES
 from paperlib.runs.job import Job
 from paperlib.runs.networks import VOC_NETWORKS
-from paperlib.voc.data import Example
 
 DIGIT_STEPS = ("rotate", "translate", "narrow", "erase")
 HFC = Recipe("adam", 1e-3, "exponential", 2, 4, augment=DIGIT_STEPS, average=0.999)
 HFC = replace(HFC, statistics="both", evaluate_every=2, branch_step="paper")
 SGD = Recipe("sgd", 0.01, "cosine", 2, 4, 5e-4, standardize=True, evaluate_every=2)
 CIFAR = replace(SGD, augment=("crop_and_flip",), branch_step="paper")
-VOC = Recipe("sgd", 1e-3, "cosine", 1, 1, augment=("crop", "mirror"), branch_step="paper")
+VOC = Recipe("sgd", 1e-3, "cosine", 1, 1, augment=("mirror",), branch_step="paper")
+CROPPED = replace(VOC, augment=("crop", "mirror"))
 IN_COLOUR = ("cifar_cnn", "resnet", "mobilenet")
 
 
@@ -36,7 +37,9 @@ FAMILIES = {
     "cifar_cnn": family("cifar_cnn", CIFAR, variant="SB+BN"),
     "resnet": family("resnet", CIFAR, variant="SB", blocks=1),
     "mobilenet": family("mobilenet", CIFAR, variant="SB"),
-    **{name: family(name, VOC, variant="SB+DO", side=64) for name in VOC_NETWORKS},
+    "vgg_classifier": family("vgg_classifier", CROPPED, variant="SB+DO", side=64),
+    "faster_rcnn": family("faster_rcnn", VOC, variant="SB+DO", side=64),
+    "fcn": family("fcn", VOC, variant="SB+DO", side=64),
 }
 
 

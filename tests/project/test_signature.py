@@ -20,6 +20,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from paperlib.data.voc import Example
 from paperlib.hfc import CHANGES, MERGES
 from paperlib.hfc.variants import hfc
 from paperlib.runs import probes
@@ -29,7 +30,6 @@ from paperlib.training import statistics
 from paperlib.training.classification import Classification
 from paperlib.training.recipe import Recipe, average_decay, learning_rate
 from paperlib.training.trainer import Trainer
-from paperlib.voc.data import Example
 from paperlib.voc.networks import VOC_MODELS
 from paperlib.voc.tasks import TASKS
 
@@ -170,7 +170,8 @@ def voc_example(label):
 
 def on_voc(network, variant):
     parts = {"train": [voc_example(0), voc_example(1)], "test": [voc_example(1), voc_example(2)]}
-    task = TASKS[network](parts, 32, replace(VOC, epochs=3, batch=2, evaluate_every=2), CPU)
+    recipe = VOC if network == "vgg_classifier" else replace(VOC, augment=("mirror",))
+    task = TASKS[network](parts, 32, replace(recipe, epochs=3, batch=2, evaluate_every=2), CPU)
     return trained(partial(VOC_MODELS[network], variant=variant, side=32), 1 / 32, task)
 
 

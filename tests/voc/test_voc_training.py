@@ -81,6 +81,13 @@ def test_a_recipe_that_the_task_would_not_follow_is_refused(change):
         make_trainer(job_of(trial), torch.device("cpu"))
 
 
+@pytest.mark.parametrize("network", ["faster_rcnn", "fcn"])
+def test_only_classification_crops(network):
+    trial = replace(FAMILIES[network], recipe=replace(FAMILIES[network].recipe, augment="crop"))
+    with pytest.raises(SettingsError, match=r"'crop' is not valid.*Allowed: mirror"):
+        make_trainer(job_of(trial), torch.device("cpu"))
+
+
 def test_an_untested_trial_never_sees_the_test_list(tmp_path):
     data = Data("voc2012", 2, lists=("Main/train", "Main/val"), tested=False, stand_in=True)
     trial = replace(FAMILIES["vgg_classifier"], data=data)
