@@ -11,7 +11,7 @@ from paperlib.errors import choices
 from paperlib.sb.copying import customization
 from paperlib.sb.layers import StochasticBranch
 from paperlib.sb.stand_in import is_transposed
-from paperlib.sb.weight_readers import only_reads_weight
+from paperlib.sb.weight_readers import bypass
 
 Choice = str | type[nn.Module]
 Obstacle = Callable[[str], str | None]  # from a module's name to why it can't be converted
@@ -33,8 +33,8 @@ def obstacles_in(model: nn.Module, batch_norm: bool) -> Obstacle:
         if isinstance(layer, _PLAIN) or is_transposed(layer):
             for alias, other in modules.items():  # a layer may have several parents
                 path, _, child = alias.rpartition(".")
-                if other is layer and only_reads_weight(modules[path], child):
-                    return f"{type(modules[path]).__name__} reads its weight and never calls it"
+                if other is layer and (how := bypass(modules[path], child)):
+                    return how
         if isinstance(layer, LazyModuleMixin):
             return "it is lazy, and has no weight yet; run the model once first"
         if type(layer) not in _PLAIN and not is_transposed(layer):

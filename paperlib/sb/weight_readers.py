@@ -1,4 +1,4 @@
-"""Finding, in a module's source, a layer whose weight it uses without ever calling the layer.
+"""Finding, in a module's source, a layer whose weight it computes with in training.
 
 Such a layer's masks would be skipped. Where the source can't tell, its `.weight` raises instead.
 """
@@ -7,75 +7,104 @@ import ast
 import functools
 import inspect
 import textwrap
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 from types import FunctionType
 
 from torch import nn
 
 from paperlib.sb.stand_in import METADATA
 
-
-def only_reads_weight(parent: nn.Module, child: str) -> bool:
-    """Whether `parent`, in training, computes with its layer's weight and never calls the layer."""
-    in_training = object.__new__(type(parent))
-    vars(in_training).update(vars(parent), training=True)
-    uses = Counter(_attributes_in_method("forward", in_training, set()))
-
-    layer = f"self.{child}"
-    weight_uses = uses[f"{layer}.weight"]
-    metadata_uses = sum(uses[f"{layer}.weight.{name}"] for name in METADATA)
-    may_call = uses[layer] > weight_uses + uses[f"{layer}.bias"]
-    return weight_uses > metadata_uses and not may_call
+_READS_NO_VALUE = METADATA | {"to", "type_as", "isinstance", "len"}
 
 
-def _attributes_in_method(name: str, module: nn.Module, entered: set[object]) -> Iterator[str]:
-    """Read the nearest definition that is not being read already, as `super()` would find it."""
-    for kind in type(module).__mro__:
-        method = vars(kind).get(name)
-        if inspect.isfunction(method) and method not in entered:
-            yield from _attributes(_parsed(method), module, entered | {method})
-            return
+def bypass(parent: nn.Module, child: str) -> str | None:
+    """How `parent` would get round the masks of its layer `child`, if its source shows that."""
+    uses = _Uses(parent, child)
+    uses.visit_method("forward", certain=True)
+    if uses.may_read and not uses.may_call:
+        return f"{type(parent).__name__} reads its weight and never calls it"
+    if uses.always_reads:
+        return f"{type(parent).__name__} also computes with its weight, which would skip the masks"
+    return None
 
 
-def _attributes(code: object, module: nn.Module, entered: set[object]) -> Iterator[str]:
-    """Each attribute that may be looked up when `code` runs: "self.a.b" and "self.a" for one."""
-    for node in _as_list(code):
-        branch = _branch_taken(node, module)
-        if branch is not None:
-            yield from _attributes(branch, module, entered)
-            if branch and isinstance(branch[-1], ast.Return):
+class _Uses:
+    """Follows the code that a module runs in training, and notes what it does with one layer."""
+
+    def __init__(self, parent: nn.Module, child: str) -> None:
+        self.module = object.__new__(type(parent))
+        vars(self.module).update(vars(parent), training=True)
+        self.child = child
+        self.may_call = self.may_read = self.always_reads = False
+        self.entered: list[FunctionType] = []
+
+    def visit_method(self, name: str, certain: bool) -> None:
+        """Take the nearest definition that is not being read already, as `super()` would."""
+        for kind in type(self.module).__mro__:
+            method = vars(kind).get(name)
+            if inspect.isfunction(method) and method not in self.entered:
+                self.entered.append(method)
+                self.visit(_parsed(method), certain)
+                self.entered.pop()
                 return
-        elif isinstance(node, ast.AST):
-            for _, part in ast.iter_fields(node):
-                yield from _attributes(part, module, entered)
-        if isinstance(node, ast.Attribute):
-            yield ast.unparse(node)
-            owner = ast.unparse(node.value)
-            if owner == "self" or owner.startswith("super("):
-                yield from _attributes_in_method(node.attr, module, entered)
+
+    def visit(self, nodes: Iterable[ast.AST], certain: bool) -> None:
+        """`certain` is whether every training step runs these nodes."""
+        pending = list(nodes)
+        while pending:
+            node = pending.pop(0)
+            if isinstance(node, ast.If | ast.IfExp):
+                holds = self._condition(node.test)
+                if holds is None:
+                    self.visit(_as_list(node.body), certain=False)
+                    self.visit(_as_list(node.orelse), certain=False)
+                    certain &= not any(isinstance(part, ast.Return) for part in ast.walk(node))
+                else:
+                    pending[:0] = _as_list(node.body if holds else node.orelse)
+                continue
+            self._note(node, certain)
+            if isinstance(node, ast.Return):
+                return
+
+    def _note(self, node: ast.AST, certain: bool) -> None:
+        parts = list(ast.iter_child_nodes(node))
+        match node:
+            case ast.Attribute(ast.Attribute(ast.Name("self"), self.child), "weight" | "bias"):
+                self.may_read = True
+                self.always_reads |= certain
+                return
+            case ast.Compare(ops=[ast.Is() | ast.IsNot()]):
+                return
+            case ast.Attribute(ast.Name("self") | ast.Call(ast.Name("super")), name):
+                self.may_call |= name == self.child
+                self.visit_method(name, certain)
+            case ast.Attribute(attr=name) if name in METADATA:  # weight.shape
+                parts = [part for part in parts if not _is_parameter(part)]
+            case ast.Call(ast.Attribute(attr=name) | ast.Name(name)) if name in _READS_NO_VALUE:
+                parts = [part for part in parts if not _is_parameter(part)]  # x.to(weight)
+        self.visit(parts, certain)
+
+    def _condition(self, test: ast.expr) -> bool | None:
+        """Its value, if it only compares the module's settings."""
+        if any(isinstance(part, ast.Call) for part in ast.walk(test)):
+            return None
+        try:
+            return bool(eval(ast.unparse(test), {"self": self.module, "__builtins__": {}}))
+        except Exception:  # it needs an argument or a local variable
+            return None
 
 
-def _branch_taken(node: object, module: nn.Module) -> list[object] | None:
-    """The branch that runs, if `node` is an `if` that only compares the module's settings."""
-    if not isinstance(node, ast.If | ast.IfExp):
-        return None
-    if any(isinstance(part, ast.Call) for part in ast.walk(node.test)):
-        return None
-    try:
-        holds = eval(ast.unparse(node.test), {"self": module, "__builtins__": {}})
-        return _as_list(node.body if holds else node.orelse)
-    except Exception:  # it needs an argument or a local variable
-        return None
+def _is_parameter(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and node.attr in ("weight", "bias")
 
 
-def _as_list(code: object) -> list[object]:
-    return code if isinstance(code, list) else [code]
+def _as_list(code: ast.expr | list[ast.stmt]) -> list[ast.AST]:
+    return [*code] if isinstance(code, list) else [code]
 
 
 @functools.cache
-def _parsed(method: FunctionType) -> ast.Module | None:
+def _parsed(method: FunctionType) -> list[ast.stmt]:
     try:
-        return ast.parse(textwrap.dedent(inspect.getsource(method)))
+        return ast.parse(textwrap.dedent(inspect.getsource(method))).body
     except (OSError, TypeError, SyntaxError):  # it has no source
-        return None
+        return []

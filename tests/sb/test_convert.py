@@ -148,9 +148,8 @@ def test_refusals_name_the_cause(build, name, message):
         add_branches(build(), name)
 
 
-@pytest.mark.parametrize("build", [ReadsWeightIndirectly, TiedDecoder])
-def test_any_other_read_of_the_weight_fails_rather_than_skipping_the_masks(build):
-    branched = add_branches(build(), "head")
+def test_a_hidden_read_of_the_weight_fails_rather_than_skipping_the_masks():
+    branched = add_branches(ReadsWeightIndirectly(), "head")
     with pytest.raises(AttributeError, match=r"head\.weight .* no single weight in training"):
         branched(torch.randn(2, 3))
 
@@ -194,6 +193,7 @@ class ReadsSettings(ReadsWeight):
     ("model", "message"),
     [
         (Fused(own_bias=True), "'0.qkv'.*Fused reads its weight"),
+        (TiedDecoder(), "'0.head'.*also computes with its weight"),
         (ReadsInTraining().eval(), "'0.head'.*ReadsInTraining reads its weight"),
     ],
 )
