@@ -9,9 +9,9 @@ import torch
 from benchmarks.timing import peak_megabytes, seconds
 from benchmarks.trials import HFC, SB, trainer_of
 from paperlib.errors import SettingsError
+from paperlib.runs.devices import find_devices, hardware_name, tune_process
 from paperlib.runs.graph_check import CHECKS
 from paperlib.runs.train import GRAPHED_STEPS_PER_TURN
-from paperlib.training.devices import find_devices, hardware_name, tune_process
 from paperlib.training.step import CaptureError
 from paperlib.training.trainer import Trainer
 

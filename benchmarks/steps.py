@@ -15,11 +15,11 @@ from benchmarks import plain
 from benchmarks.timing import cpu_seconds, fresh_process, peak_megabytes
 from benchmarks.trials import HFC, SB, trainer_of
 from paperlib import HFCNet, SBConv2d, SBLinear, Trial, augment_digits, collapse, fit, load_dataset
+from paperlib.runs.devices import fastest_precision, hardware_name, tune_process
 from paperlib.sb.networks import mlp
-from paperlib.training.devices import choose_precision, hardware_name, tune_process
 
 CPU = torch.device("cpu")
-FASTEST = choose_precision("auto", CPU)
+FASTEST = fastest_precision(CPU)
 SWITCHES = ("channels-last", "fused")
 Turn = Callable[[], float]  # does the work a few times, and returns the CPU seconds of one
 

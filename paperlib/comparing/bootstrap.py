@@ -6,26 +6,27 @@ when the test set is resampled. So a difference of trials has the difference of 
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from scipy import special
+from torch import Tensor
 
 RESAMPLES = 300
 
 
-def accuracy_draws(wrong: Any, examples: int) -> np.ndarray:
-    """Accuracy is a mean, so what endless resampling would give is known."""
+def accuracy_draws(wrong: Sequence[int] | np.ndarray, examples: int) -> np.ndarray:
+    """The draws of a trial with those `wrong` examples. Accuracy is a mean, so they are exact."""
     draws = np.full(examples, 100 / math.sqrt(examples))
     draws[wrong] = 0
     return draws
 
 
-def metric_draws(metric: Callable[..., float], outputs: Any, targets: Any) -> np.ndarray:
-    """Every trial gets the same resamples. One that the metric can't score gives NaN."""
-    generator, draws = np.random.default_rng(0), np.full(RESAMPLES, np.nan)
+def metric_draws(metric: Callable[..., float], outputs: Tensor, targets: Tensor) -> np.ndarray:
+    """The metric on resamples that are the same for every trial. NaN where it can't score one."""
+    generator = np.random.default_rng(0)
+    draws = np.full(RESAMPLES, np.nan)
     for index in range(RESAMPLES):
         rows = generator.integers(len(targets), size=len(targets))
         with suppress(ValueError, ArithmeticError), warnings.catch_warnings(action="ignore"):
@@ -35,12 +36,14 @@ def metric_draws(metric: Callable[..., float], outputs: Any, targets: Any) -> np
 
 def margin(scores: np.ndarray, draws: np.ndarray) -> float:
     """Half the interval around the mean of `scores`. `draws` has a row for each of them."""
-    seeds, draws = len(scores), draws[:, np.isfinite(draws).all(0)]
+    seeds = len(scores)
+    draws = draws[:, np.isfinite(draws).all(0)]
     if seeds < 2 or draws.shape[1] < 2:
         return math.nan
     of_seeds = scores.var(ddof=1) / seeds
     # Only what seeds share: an example that one seed alone gets wrong is already in `of_seeds`.
     of_examples = max(0, np.cov(draws)[np.triu_indices(seeds, 1)].mean())
+    # Student's quantile for the few seeds, and the normal one for the many examples.
     weighted = special.stdtrit(seeds - 1, 0.975) * of_seeds + special.ndtri(0.975) * of_examples
     return float(weighted / math.sqrt(of_seeds + of_examples)) if weighted else 0.0
 

@@ -1,16 +1,12 @@
 """Does one model beat another? The papers' protocol, for any models."""
 
-import shutil
-import signal
-import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import product
 from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,26 +16,27 @@ from torch import Tensor, nn
 
 from paperlib.comparing import bootstrap
 from paperlib.comparing.comparison import Comparison
-from paperlib.comparing.examples import as_dataset
+from paperlib.comparing.examples import Examples, as_dataset
+from paperlib.comparing.fit import as_recipe
 from paperlib.data.selection import Data
 from paperlib.errors import Interrupted, PaperlibError, SettingsError, StoreError, check_choice
-from paperlib.interrupts import on_interrupt
+from paperlib.runs.devices import reusing_memory
+from paperlib.runs.own_training import own_model
+from paperlib.runs.pairing import CheckedMetric
 from paperlib.runs.record import Record, score
 from paperlib.runs.run import Runner
 from paperlib.runs.trainers import OUTPUTS
 from paperlib.runs.trial import Trial
 from paperlib.runs.tune import best_rates, for_search
 from paperlib.training.checkpoint import load_state
-from paperlib.training.heap import reusing_memory
-from paperlib.training.pairing import Paired
-from paperlib.training.randomness import Lane
-from paperlib.training.recipe import Recipe, as_recipe
+from paperlib.training.randomness import TrialContext
+from paperlib.training.recipe import Criterion, Recipe
 from paperlib.training.standardized import Standardized
 from paperlib.training.task import MakeModel
-from paperlib.training.trainer import own_model
 
 
-def _recipes(models: Mapping[str, MakeModel], given: Any, metric: Any) -> dict[str, Recipe]:
+def _recipes(models: Iterable[str], given: object, metric: Criterion | None) -> dict[str, Recipe]:
+    """Each variant's recipe, from one for all or from a mapping."""
     if not isinstance(given, Mapping):
         given = dict.fromkeys(models, given)
     if set(given) != set(models):
@@ -48,6 +45,15 @@ def _recipes(models: Mapping[str, MakeModel], given: Any, metric: Any) -> dict[s
     if len({id(recipe.metric) for recipe in recipes.values()}) > 1:
         raise SettingsError("The variants must share one metric. Give it to compare.")
     return recipes
+
+
+def _grid(rates: Iterable[float] | float | None) -> list[float]:
+    """The distinct rates in order. A Recipe checks each."""
+    if rates is None:
+        return []
+    if not isinstance(rates, Iterable):
+        rates = [rates]
+    return sorted({Recipe(rate=rate).rate for rate in rates})
 
 
 def _train(
@@ -60,23 +66,28 @@ def _train(
     """
 
     def trial(variant: str, rate: float, seed: int) -> Trial:
-        first = variants[variant]
-        return replace(first, recipe=replace(first.recipe, rate=rate), seed=seed)
+        base = variants[variant]
+        return replace(base, recipe=replace(base.recipe, rate=rate), seed=seed)
 
-    tries = product(seeds, variants, rates if len(rates) > 1 else [])
-    held_out = [for_search(trial(variant, rate, seed)) for seed, variant, rate in tries]
-    searched = runner(replace(t, data=replace(t.data, redrawn=True)) for t in held_out)
-    wanted = []
+    candidates = []
+    if len(rates) > 1:
+        for seed, variant, rate in product(seeds, variants, rates):
+            held_out = for_search(trial(variant, rate, seed))
+            candidates.append(replace(held_out, data=replace(held_out.data, redrawn=True)))
+    searched = runner(candidates)
+
+    reported = []
     for seed in seeds:
         best = best_rates(searched[searched.seed == seed])
-        for variant, first in variants.items():
-            given = rates[0] if rates else first.recipe.rate
-            wanted.append(trial(variant, best.get(variant, given), seed))
-    return searched, runner(wanted)
+        for variant, base in variants.items():
+            given = rates[0] if rates else base.recipe.rate
+            reported.append(trial(variant, best.get(variant, given), seed))
+    return searched, runner(reported)
 
 
 @contextmanager
 def _telling_how_to_go_on(runner: Runner) -> Iterator[None]:
+    """Add the run's name to an interrupt, and to an error if the user doesn't know it."""
     advice = f'To go on from the trials so far, call it again with run="{runner.name}".'
     try:
         yield
@@ -100,23 +111,37 @@ def _read(path: Path) -> dict[str, Tensor]:
 
 def compare(
     models: Mapping[str, MakeModel],
-    data: Any,
+    data: Examples,
     recipe: Recipe | Mapping[str, Recipe] | None = None,
     seeds: int = 5,
     rates: Sequence[float] | None = None,
     *,
     reference: str | None = None,
-    metric: Callable[..., Any] | None = None,
+    metric: Criterion | None = None,
     device: str | torch.device = "auto",
     workers: int | None = None,
     output: str | Path | None = None,
     run: str | None = None,
 ) -> Comparison:
-    """Train each of `models` under the same seeds, and compare their test scores.
+    """Train several models under the same seeds, and compare their test scores.
 
-    With several `rates`, each seed of each variant chooses one on held-out training examples.
-    Differences are from `reference`, by default the first variant. `workers` processes train at
-    once; 0 is one per core. Every call trains anew, unless it names a `run` to go on with.
+    Args:
+        models: each variant's name, and a function that returns its model.
+        data: a data set's name or path, what `load_dataset` returns, or
+            (x_train, y_train, x_test, y_test).
+        recipe: how to train: one Recipe for all, or one for each variant by name.
+        seeds: each variant is trained under seeds 1 to this.
+        rates: learning rates, in place of the recipe's. Of several, each seed of each variant
+            chooses one on held-out training examples.
+        reference: the variant that differences are from. None is the first.
+        metric: a function of (outputs, targets) where higher is better, in place of accuracy.
+        device: where to train. "auto" is a GPU if there is one.
+        workers: how many processes train at once. 0 is one per core, and None is this process.
+        output: the folder for the records. None is your output folder.
+        run: a name under which a later call can go on. Without one, every call trains anew.
+
+    Returns:
+        The `table` of scores and differences with 95% intervals, and each trial's `model`.
     """
     if not isinstance(models, Mapping) or not models or not all(isinstance(n, str) for n in models):
         raise SettingsError('models must map names to functions, as in {"plain": make_model}.')
@@ -125,11 +150,11 @@ def compare(
     reference = check_choice("reference", reference or next(iter(models)), models)
     models = dict(models)
     recipes = _recipes(models, recipe, metric)
-    given: Any = [] if rates is None else rates if hasattr(rates, "__len__") else [rates]
-    grid = sorted({Recipe(rate=rate).rate for rate in given})
+    grid = _grid(rates)
     dataset = as_dataset(data, all(own.takes_any_targets for own in recipes.values()))
     if len(grid) > 1 and len(dataset.train_labels) < 10:
         raise SettingsError("Too few training examples to hold any out. Give one rate.")
+
     whole = Data(dataset.name, stratified=True)
     variants = {
         name: Trial(models[name], whole, own, probes=("weights",), labels={"variant": name})
@@ -139,29 +164,32 @@ def compare(
     runner = Runner(str(device), workers=workers, output=output, run=run, datasets=datasets)
     metric = recipes[reference].metric
     targets = dataset.test_labels
-    scorer = metric and Paired(metric, dataset.train_labels)
-    weights: dict[str, Path] = {}  # by key
+    scorer = CheckedMetric(metric, dataset.train_labels) if metric else None
+    weights_path = runner.store.weights_path
 
     @torch.no_grad()
     def draws(record: Record, reused: bool) -> np.ndarray | None:
+        """How the trial's score varies when the test set is resampled. See bootstrap.py."""
         if record["diverged"]:
             return None
-        weights[record["key"]] = runner.store.weights_path(record["key"])
         if not scorer:
             wrong = record["wrong"][str(record["epochs"]["final"])]["indices"]
             return bootstrap.accuracy_draws(wrong, len(targets))
-        outputs = _read(weights[record["key"]])[OUTPUTS]
-        now = float(scorer(outputs.clone(), targets))
-        if reused and not np.isclose(now, score(record), atol=0, equal_nan=True):
+        outputs = _read(weights_path(record["key"]))[OUTPUTS]
+        rescored = scorer(outputs.clone(), targets)
+        if reused and not np.isclose(rescored, score(record), atol=0, equal_nan=True):
             raise SettingsError(f"run={run!r} was scored by another metric. Give another name.")
         return bootstrap.metric_draws(scorer, outputs, targets)
 
     def load(variant: str, record: Record) -> nn.Module:
-        with (lane := Lane(torch.device("cpu"), record["spec"]["seed"])).entered():
-            lane.seed_python(step=0)
+        """The trial's model, made as it was for training and given its trained weights."""
+        context = TrialContext(torch.device("cpu"), record["spec"]["seed"])
+        with context.entered():
+            context.seed_python(step=0)
             model = own_model(models[variant]).cpu()
-        model = Standardized(model) if recipes[variant].standardize else model
-        state = _read(weights[record["key"]])
+        if recipes[variant].standardize:
+            model = Standardized(model)
+        state = _read(weights_path(record["key"]))
         state.pop(OUTPUTS, None)
         load_state(model, state)
         return model.eval()
@@ -171,10 +199,7 @@ def compare(
             searched, trials = _train(runner, variants, range(1, seeds + 1), grid)
         trials["draws"] = pd.Series(map(draws, trials.record, trials.reused), dtype=object)
         comparison = Comparison(trials, searched, reference, dataset.labels, load)
-        if not run:  # its weights last only as long as the result
-            folder = Path(tempfile.mkdtemp(prefix="unnamed-", dir=runner.store.root))
-            weakref.finalize(load, shutil.rmtree, folder, ignore_errors=True)
-            with on_interrupt(signal.SIG_IGN):  # with half of them moved, it could not go on
-                for key, path in weights.items():
-                    weights[key] = path.rename(folder / path.name)
+    if not run:  # its weights last only as long as the result can load them
+        for record in trials.record:
+            weakref.finalize(load, weights_path(record["key"]).unlink, missing_ok=True)
     return comparison

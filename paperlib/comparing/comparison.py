@@ -1,9 +1,8 @@
 """What `compare` returns."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from statistics import median_low
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +15,13 @@ from paperlib.report import plots, tables
 from paperlib.report.summaries import describe
 from paperlib.runs.record import Record
 
-_NOTHING = (math.nan,) * 3
+Interval = tuple[float, float, float]  # a mean, and the low and high ends around it
+_NO_INTERVAL = (math.nan, math.nan, math.nan)
+_DIFFERENCE = ["difference", "difference_low", "difference_high"]
 
 
 def _span(rates: pd.Series) -> str:
+    """As in "0.01 to 0.1", or "0.1" if they are all one."""
     return " to ".join(f"{rate:g}" for rate in sorted({rates.min(), rates.max()}))
 
 
@@ -31,64 +33,88 @@ def _cell(form: str, mean: float, low: float, high: float) -> str:
     return f"{mean:{form}} ({low:{form}} to {high:{form}})"
 
 
+def _note(own: pd.DataFrame, tried: pd.DataFrame, median_rate: float) -> str:
+    """What went wrong in a variant's trials, and in those that it `tried` in the rate search."""
+    counts = {
+        "diverged": own.diverged.sum(),
+        "no better than the majority class": own.at_chance.sum(),
+        "scored NaN": (own.final.isna() & ~own.diverged).sum(),
+    }
+    notes = [f"{count} of {len(own)} {what}" for what, count in counts.items() if count]
+    diverged_at = [f"{rate:g}" for rate in sorted(set(tried.rate[tried.diverged]))]
+    if diverged_at:
+        notes.append(f"diverged in the rate search at {', '.join(diverged_at)}")
+    if tried.rate.nunique() > 2 and median_rate in (tried.rate.min(), tried.rate.max()):
+        notes.append("its rate is at an end of those tried")
+    return "; ".join(notes)
+
+
 class Comparison:
-    """`trials` has a row for each variant and seed, with its `draws`; `searched` also by rate."""
+    """What `compare` returns. It prints as a table.
+
+    Attributes:
+        table: a row for each variant, with its score and its difference from the reference, and
+            the 95% intervals of both.
+        trials: a row for each variant and seed.
+        reference: the variant that differences are from.
+        class_names: the label that each output stands for.
+        reused: the number of trials that an earlier call trained.
+    """
 
     def __init__(
         self,
         trials: pd.DataFrame,
         searched: pd.DataFrame,
         reference: str,
-        class_names: tuple[Any, ...],
+        class_names: tuple[object, ...],
         load: Callable[[str, Record], nn.Module],
     ) -> None:
-        self.trials, self.reference, self.class_names = trials, reference, class_names
+        self.trials = trials
+        self.reference = reference
+        self.class_names = class_names
         self.reused = int(trials.reused.sum() + searched.reused.sum())
-        self._searched, self._load = searched, load
-        self._variants: dict[Any, pd.DataFrame] = dict(list(trials.groupby("variant", sort=False)))
-        self._quantity = trials.record[0]["metric"]
-        rows = {variant: self._row(variant) for variant in self._variants}
+        self._searched = searched  # a row for each variant, seed and rate
+        self._load = load
+        self._quantity = trials.record[0]["metric"]  # "accuracy" or "score"
+        self._in_percent = self._quantity == "accuracy"
+        self._score_columns = [self._quantity, "low", "high"]
+        rows = {variant: self._row(variant) for variant in trials.variant.unique()}
         self.table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("variant")
 
-    def _interval(self, scores: np.ndarray, draws: Any, least: float) -> tuple[float, ...]:
-        mean, half = scores.mean(), margin(scores, np.stack(draws))
-        if self._quantity != "accuracy":  # a metric that never varies has no interval
-            return mean, mean - (half or math.nan), mean + (half or math.nan)
-        half = np.maximum(half, unseen_share(self.trials.record[0]["images"]["test"]))
-        return mean, *np.clip([mean - half, mean + half], least, 100)
+    def _trials_of(self, variant: str) -> pd.DataFrame:
+        return self.trials[self.trials.variant == variant].set_index("seed")
 
-    def _row(self, variant: str) -> dict[str, Any]:
-        own, base = self._variants[variant], self._variants[self.reference]
-        scores, draws = own.final.to_numpy(), own.draws.to_numpy()
-        gaps = scores - base.final.to_numpy()
+    def _interval(self, scores: pd.Series, draws: pd.Series, lowest: float) -> Interval:
+        mean = scores.mean()
+        half = margin(scores.to_numpy(), np.stack(draws.tolist()))
+        if not self._in_percent:
+            half = half or math.nan  # a metric that never varies has no interval
+            return mean, mean - half, mean + half
+        half = np.maximum(half, unseen_share(self.trials.record[0]["images"]["test"]))
+        return mean, np.maximum(mean - half, lowest), np.minimum(mean + half, 100)
+
+    def _row(self, variant: str) -> dict[str, object]:
+        own = self._trials_of(variant)
+        base = self._trials_of(self.reference)
+        gaps = own.final - base.final
         # If a seed diverged there is no mean, since the survivors' would flatter the variant.
-        score = self._interval(scores, draws, 0) if np.isfinite(scores).all() else _NOTHING
-        compared = variant != self.reference and np.isfinite(gaps).all()
-        gap = self._interval(gaps, draws - base.draws.to_numpy(), -100) if compared else _NOTHING
+        score = difference = _NO_INTERVAL
+        if np.isfinite(own.final).all():
+            score = self._interval(own.final, own.draws, lowest=0)
+        if variant != self.reference and np.isfinite(gaps).all():
+            difference = self._interval(gaps, own.draws - base.draws, lowest=-100)
         rate = median_low(own.rate)
-        names = (self._quantity, "low", "high", "difference", "difference_low", "difference_high")
-        return dict(zip(names, (*score, *gap), strict=True)) | {
+        return {
+            **dict(zip(self._score_columns + _DIFFERENCE, score + difference, strict=True)),
             "rate": rate,
             "train_loss": own.train_loss.mean(skipna=False),
             "seeds": len(own),
             "diverged": int(own.diverged.sum()),
-            "note": self._note(own, self._searched[self._searched.variant == variant], rate),
+            "note": _note(own, self._searched[self._searched.variant == variant], rate),
         }
 
-    def _note(self, own: pd.DataFrame, tried: pd.DataFrame, median: float) -> str:
-        counts = {
-            "diverged": own.diverged.sum(),
-            "no better than the majority class": own.at_chance.sum(),
-            "scored NaN": (own.final.isna() & ~own.diverged).sum(),
-        }
-        notes = [f"{count} of {len(own)} {what}" for what, count in counts.items() if count]
-        if lost := ", ".join(f"{rate:g}" for rate in sorted({*tried.rate[tried.diverged]})):
-            notes.append(f"diverged in the rate search at {lost}")
-        if tried.rate.nunique() > 2 and median in (tried.rate.min(), tried.rate.max()):
-            notes.append("its rate is at an end of those tried")
-        return "; ".join(notes)
-
-    def _by_rate(self, values: Any) -> pd.DataFrame:
+    def _by_rate(self, values: Iterable[float]) -> pd.DataFrame:
+        """The seeds' mean of `values`, which has one for each trial of the search."""
         cells = self._searched.assign(cell=values)
         table = cells.groupby(["variant", "rate"]).cell.agg(np.average).unstack()
         return table.reindex(cells.variant.unique()).rename(columns="{:g}".format)
@@ -105,39 +131,54 @@ class Comparison:
 
     @property
     def search_loss(self) -> pd.DataFrame:
-        """Likewise the validation loss."""
-        ends = (r["epochs"] and r["history"]["validation_loss"] for r in self._searched.record)
-        return self._by_rate([losses[-1] if losses else math.nan for losses in ends])
+        """The seeds' mean validation loss by variant and rate. Without a search it is empty."""
+        return self._by_rate(
+            [
+                math.nan if record["diverged"] else record["history"]["validation_loss"][-1]
+                for record in self._searched.record
+            ]
+        )
 
     @property
     def history(self) -> pd.DataFrame:
         """A row for each variant, seed and evaluated epoch."""
-        curves = {(t.variant, t.seed): t.record["history"] for t in self.trials.itertuples()}
-        frames = {name: pd.DataFrame(curve) for name, curve in curves.items()}
-        return pd.concat(frames, names=["variant", "seed"]).droplevel(-1).reset_index()
+        curves = {
+            (trial.variant, trial.seed): pd.DataFrame(trial.record["history"])
+            for trial in self.trials.itertuples()
+        }
+        return pd.concat(curves, names=["variant", "seed"]).droplevel(-1).reset_index()
 
     def model(self, variant: str, seed: int = 1) -> nn.Module:
-        """That trial's model, as `fit` would return it."""
-        own = self._variants[check_choice("variant", variant, self._variants)]
-        if (found := own[own.seed == seed]).empty:
+        """One trial's model, as `fit` would return it.
+
+        Args:
+            variant: one of the names in `models`.
+            seed: from 1 to `seeds`.
+
+        Returns:
+            A new copy, in evaluation mode and on the CPU.
+        """
+        own = self._trials_of(check_choice("variant", variant, self.table.index))
+        if seed not in own.index:
             raise SettingsError(f"seed={seed!r} was not trained. Allowed: 1 to {len(own)}.")
-        if found.diverged.item():
+        if own.diverged[seed]:
             raise TrainingError(f"{variant} diverged under seed {seed}, and left no model.")
-        return self._load(variant, found.record.item())
+        return self._load(variant, own.record[seed])
 
     def _text(self) -> tuple[pd.DataFrame, str]:
         """The table for reading, without its empty columns, and its caption."""
-        digits = ".2f" if self._quantity == "accuracy" else "#.4g"
-
+        digits = ".2f" if self._in_percent else "#.4g"
+        scores = self.table[self._score_columns].to_numpy()
+        differences = self.table[_DIFFERENCE].to_numpy()
         shown = {
-            self._quantity: [_cell(digits, *row) for row in self.table.iloc[:, :3].to_numpy()],
-            "difference": [_cell(f"+{digits}", *row) for row in self.table.iloc[:, 3:6].to_numpy()],
+            self._quantity: [_cell(digits, *row) for row in scores],
+            "difference": [_cell(f"+{digits}", *row) for row in differences],
             "rate": self.trials.groupby("variant").rate.agg(_span),
             "training loss": self.table.train_loss.map("{:.2g}".format).replace("nan", ""),
             "note": self.table.note,
         }
         table = pd.DataFrame(shown, self.table.index)
-        unit = " in percent" if self._quantity == "accuracy" else ""
+        unit = " in percent" if self._in_percent else ""
         caption = f"Test {self._quantity}{unit} at the last epoch"
         if len(table) > 1:
             caption += f", and its difference from {self.reference}"
@@ -151,6 +192,7 @@ class Comparison:
         return table.loc[:, table.ne("").any()], caption
 
     def to_latex(self) -> str:
+        """The table and its caption, as LaTeX."""
         return tables.to_latex(*self._text())
 
     def _repr_html_(self) -> str:
@@ -160,24 +202,24 @@ class Comparison:
         return tables.to_text(*self._text())
 
     def plot(self) -> Figure:
-        """Scores on the left, and on the right differences from the reference, if there are any."""
-        unit = " (%)" if self._quantity == "accuracy" else ""
+        """A figure of the scores and, beside them, of any differences from the reference."""
+        unit = " (%)" if self._in_percent else ""
         count = len(self.table)
-        labels = [f"test {self._quantity}{unit}", f"difference from {self.reference}"][:count]
-        lost = self.table.diverged.map(lambda n: f" ({n} diverged)" if n else "")
+        panels = {f"test {self._quantity}{unit}": self._score_columns}
+        if count > 1:
+            panels[f"difference from {self.reference}"] = _DIFFERENCE
+        remarks = self.table.diverged.map(lambda n: f" ({n} diverged)" if n else "")
         with plots.style():
-            figure, (row,) = plots.panels(
-                1, len(labels), 1.1 + 0.45 * count, squeeze=False, sharey=True
-            )
-            for at, (axes, label) in enumerate(zip(row, labels, strict=True)):
-                columns = self.table.iloc[:, 3 * at : 3 * at + 3]
-                for y, (variant, mean, low, high) in enumerate(columns.itertuples()):
+            height = 1.1 + 0.45 * count
+            figure, (row,) = plots.panels(1, len(panels), height, squeeze=False, sharey=True)
+            for axes, (label, columns) in zip(row, panels.items(), strict=True):
+                for y, (variant, mean, low, high) in enumerate(self.table[columns].itertuples()):
                     axes.plot([low, high], [y, y], lw=2, color=plots.color(variant))
                     axes.plot(mean, y, "o", color=plots.color(variant))
                 axes.set_xlabel(label, parse_math=False)
                 axes.grid(axis="y", visible=False)
-                if at:
+                if columns == _DIFFERENCE:
                     axes.axvline(0, color=plots.color("baseline"), lw=1.2)
-            row[0].set_yticks(range(count), self.table.index + lost, parse_math=False)
+            row[0].set_yticks(range(count), self.table.index + remarks, parse_math=False)
             row[0].set_ylim(count - 0.5, -0.5)
         return figure

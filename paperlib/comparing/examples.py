@@ -1,7 +1,7 @@
 """Whatever `fit` and `compare` are given as data, as a Dataset."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from paperlib.data.dataset import Dataset
 from paperlib.data.load import load_dataset
 from paperlib.errors import DataError
 
+Array = Any  # NumPy's, a tensor, a DataFrame, a Series, or nested lists
+Examples = str | os.PathLike[str] | Dataset | Sequence[Array]  # the `data` of `fit` and `compare`
+
 _ORDER = "in the order (x_train, y_train, x_test, y_test)"
 _REGRESSION = "For regression, give y as floats, with a loss and a metric."
 _CONVERSIONS = (
@@ -21,34 +24,38 @@ _CONVERSIONS = (
 )
 
 
-def _array(given: Any, name: str) -> np.ndarray:
-    if hasattr(given, "toarray") or (isinstance(given, Tensor) and given.layout != torch.strided):
-        dense = "to_dense" if isinstance(given, Tensor) else "toarray"
-        raise DataError(f"{name} is sparse. Pass {name}.{dense}().")
+def _array(given: Array, name: str) -> np.ndarray:
+    """`given` as NumPy's array. `name` is what messages call it."""
+    if hasattr(given, "toarray"):
+        raise DataError(f"{name} is sparse. Pass {name}.toarray().")
     if isinstance(given, torch.utils.data.Dataset | torch.utils.data.DataLoader):
         raise DataError(f"{name} must be an array, not a {type(given).__name__}. {_CONVERSIONS}")
     if isinstance(given, Tensor):
-        return (given.float() if given.dtype == torch.bfloat16 else given).numpy(force=True)
+        if given.layout != torch.strided:
+            raise DataError(f"{name} is sparse. Pass {name}.to_dense().")
+        if given.dtype == torch.bfloat16:  # NumPy has no such type
+            given = given.float()
+        return given.numpy(force=True)
     try:
         return np.asarray(given)
     except ValueError as error:
         raise DataError(f"The examples of {name} differ in shape. Pad or resize them.") from error
 
 
-def _reals(given: Any, name: str) -> np.ndarray:
+def _reals(given: Array, name: str) -> np.ndarray:
+    """Finite floats: float32 where that loses nothing, and otherwise float64."""
     array = _array(given, name)
     try:
-        if array.dtype.kind in "cmM":
+        if array.dtype.kind in "cmM":  # NumPy would convert complex numbers and times
             raise TypeError(array.dtype)
-        if array.dtype == object:
+        if array.dtype == object:  # it can't convert pandas' missing values
             array = np.where(pd.isna(array), np.nan, array)
         narrow = array.dtype.kind in "fb" and array.itemsize <= 4
         array = array.astype(np.float32 if narrow else np.float64, copy=False)
     except (TypeError, ValueError) as error:
-        is_table = isinstance(given, pd.DataFrame)
-        found = (
-            f"columns {list(given.select_dtypes(exclude=['number', bool]))}" if is_table else error
-        )
+        found = str(error)
+        if isinstance(given, pd.DataFrame):
+            found = f"columns {list(given.select_dtypes(exclude=['number', bool]))}"
         raise DataError(
             f"{name} holds something other than numbers ({found}). Encode categories before you "
             "split, with pd.get_dummies(x), and text with dict(tokenizer(texts, padding=True))."
@@ -59,28 +66,36 @@ def _reals(given: Any, name: str) -> np.ndarray:
 
 
 def _survives_float32(array: np.ndarray) -> bool:
-    """Not so a column whose spread is tiny beside its size, such as a day's timestamps."""
+    """False if a column's spread is tiny beside its size, as that of a day's timestamps is."""
     spread = np.ptp(array, axis=0)
     return bool(((spread == 0) | (spread > 1e-4 * np.abs(array[0]))).all())
 
 
-def _inputs(train: Any, test: Any, key: str = "") -> list[Tensor]:
-    """uint8 images stay pixels, other whole numbers are tokens, and the rest is real."""
+def _features(given: Array, name: str, keyword: bool) -> np.ndarray:
+    """uint8 images stay pixels, other whole numbers are tokens, and the rest is real.
+
+    A `keyword` argument of the model may also hold booleans, or one number for each example.
+    """
+    array = _reals(given, name) if isinstance(given, pd.DataFrame) else _array(given, name)
+    is_pixels = array.dtype == np.uint8 and array.ndim > 2
+    is_mask = keyword and array.dtype == bool
+    if not (is_pixels or is_mask):
+        array = array.astype(np.int64) if array.dtype.kind in "iu" else _reals(array, name)
+    if array.ndim < (1 if keyword else 2) or not array.size:
+        raise DataError(f"{name} has shape {array.shape}. Give rows of features, {_ORDER}.")
+    return array
+
+
+def _inputs(train: Array, test: Array, key: str = "") -> list[Tensor]:
+    """x_train and x_test, checked to be alike. In a mapping, `key` is as in "['mask']"."""
     if isinstance(train, pd.DataFrame) and isinstance(test, pd.DataFrame):
-        if unshared := set(train) ^ set(test):
+        unshared = set(train) ^ set(test)
+        if unshared:
             raise DataError(f"x_train and x_test don't both have the columns {list(unshared)}.")
-        test = test if test.columns.equals(train.columns) else test[train.columns]
-    arrays = []
-    for given, name in ((train, f"x_train{key}"), (test, f"x_test{key}")):
-        array = given if isinstance(given, pd.DataFrame) else _array(given, name)
-        if isinstance(array, pd.DataFrame) or array.dtype.kind not in ("iub" if key else "iu"):
-            array = _reals(array, name)
-        elif array.dtype != bool and (array.dtype != np.uint8 or array.ndim < 3):
-            array = array.astype(np.int64)
-        if array.ndim < (1 if key else 2) or not array.size:
-            raise DataError(f"{name} has shape {array.shape}. Give rows of features, {_ORDER}.")
-        arrays.append(array)
-    first, second = arrays
+        if not test.columns.equals(train.columns):
+            test = test[train.columns]
+    first = _features(train, f"x_train{key}", keyword=bool(key))
+    second = _features(test, f"x_test{key}", keyword=bool(key))
     if (first.shape[1:], first.dtype.kind) != (second.shape[1:], second.dtype.kind):
         raise DataError(
             f"x_train{key} holds {first.dtype} of shape {first.shape[1:]}, and x_test{key} "
@@ -92,19 +107,22 @@ def _inputs(train: Any, test: Any, key: str = "") -> list[Tensor]:
             "it and x_test to float32."
         )
     kind = np.float32 if first.dtype.kind == "f" and _survives_float32(first) else first.dtype
-    return [torch.from_numpy(np.array(array, kind, order="C")) for array in arrays]
+    return [torch.from_numpy(np.array(array, kind, order="C")) for array in (first, second)]
 
 
-def _keywords(train: Mapping[str, Any], test: Any) -> list[dict[str, Tensor]]:
+def _keywords(train: Mapping[str, Array], test: object) -> list[dict[str, Tensor]]:
+    """x_train and x_test, when each is a mapping of the model's keyword arguments."""
     if not train or not isinstance(test, Mapping) or set(train) != set(test):
         raise DataError("x_train and x_test must be mappings with the same keys.")
     pairs = {key: _inputs(train[key], test[key], f"[{key!r}]") for key in train}
     return [{key: pair[side] for key, pair in pairs.items()} for side in (0, 1)]
 
 
-def _targets(x: Any, y: Any, part: str) -> np.ndarray:
+def _targets(x: Array, y: Array, part: str) -> np.ndarray:
+    """`y` as an array, checked to have a target for each example of `x`."""
     targets = _array(y, f"y_{part}")
-    for rows in x.values() if isinstance(x, Mapping) else [x]:
+    arrays = x.values() if isinstance(x, Mapping) else [x]
+    for rows in arrays:
         if targets.shape[:1] != (len(rows),):
             raise DataError(
                 f"y_{part} has shape {targets.shape}, for {len(rows)} examples. Give a target for "
@@ -122,20 +140,25 @@ def _targets(x: Any, y: Any, part: str) -> np.ndarray:
     return inferred.to_numpy().reshape(targets.shape)
 
 
-def _classes(given: Any, *parts: np.ndarray) -> tuple[list[Tensor], tuple[Any, ...]]:
-    """Both parts' class numbers and, unless those are the labels, what each stands for."""
+def _classes(y_train: Array, *parts: np.ndarray) -> tuple[list[Tensor], tuple[object, ...]]:
+    """The class numbers of both `parts` and, unless those are the labels, what each stands for.
+
+    `y_train` is as the user gave it, since a pandas Categorical sets the order of the classes.
+    """
     if any(y.size > len(y) for y in parts):
         raise DataError("Give one label for each example. For one-hot labels, take argmax(1).")
     train, test = (y.ravel().astype(str if y.dtype == object else y.dtype) for y in parts)
-    column = given.iloc[:, 0] if isinstance(given, pd.DataFrame) else given
+    column = y_train.iloc[:, 0] if isinstance(y_train, pd.DataFrame) else y_train
     names = getattr(getattr(column, "dtype", None), "categories", None)
     if names is None and train.dtype.kind not in "biuf":
         names = np.unique(train)
-    if len(np.unique(train)) < 2 or (names is None and ((train < 0) | (train % 1 > 0)).any()):
+    bad_numbers = names is None and ((train < 0) | (train % 1 > 0)).any()
+    if bad_numbers or len(np.unique(train)) < 2:
         raise DataError(
             f"Labels must be names, or whole numbers from 0, of two or more classes. {_REGRESSION}"
         )
-    if unseen := sorted(set(test.tolist()) - set(train.tolist())):
+    unseen = sorted(set(test.tolist()) - set(train.tolist()))
+    if unseen:
         raise DataError(
             f"y_test has labels that y_train lacks: {unseen[:5]}. Spell them alike, or split each "
             f"class in two. {_REGRESSION}"
@@ -146,8 +169,8 @@ def _classes(given: Any, *parts: np.ndarray) -> tuple[list[Tensor], tuple[Any, .
     return [torch.tensor(index.get_indexer(y)) for y in (train, test)], tuple(names.tolist())
 
 
-def as_dataset(data: Any, real_targets: bool = False) -> Dataset:
-    """With `real_targets`, floats are not read as class numbers."""
+def as_dataset(data: Examples, real_targets: bool = False) -> Dataset:
+    """`data`, loaded or checked. With `real_targets`, floats in y are not class numbers."""
     if isinstance(data, str | os.PathLike):
         data = load_dataset(os.fspath(data))
     if isinstance(data, Dataset):
@@ -158,11 +181,13 @@ def as_dataset(data: Any, real_targets: bool = False) -> Dataset:
             f"each, or (x_train, y_train, x_test, y_test); not this {type(data).__name__}. "
             f"{_CONVERSIONS}"
         )
-    x: list[Any] = (_keywords if isinstance(data[0], Mapping) else _inputs)(data[0], data[2])
-    given = _targets(data[0], data[1], "train"), _targets(data[2], data[3], "test")
-    if real_targets and given[0].dtype.kind == "f":
-        y = [torch.tensor(_reals(part, "y")).float() for part in given]
+    x_train, y_train, x_test, y_test = data
+    as_inputs = _keywords if isinstance(x_train, Mapping) else _inputs
+    x: list[Any] = as_inputs(x_train, x_test)
+    targets = [_targets(x_train, y_train, "train"), _targets(x_test, y_test, "test")]
+    if real_targets and targets[0].dtype.kind == "f":
+        y = [torch.tensor(_reals(part, "y")).float() for part in targets]
         return Dataset("arrays", x[0], y[0], x[1], y[1], classes=0)
-    y, names = _classes(data[1], *given)
+    y, names = _classes(y_train, *targets)
     classes = len(names) or int(y[0].max()) + 1
     return Dataset("arrays", x[0], y[0], x[1], y[1], classes, class_names=names)

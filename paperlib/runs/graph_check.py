@@ -2,13 +2,14 @@
 
 import warnings
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 
+from paperlib.runs.devices import fastest_precision
+from paperlib.runs.paper_training import PaperClassification, tune_model
 from paperlib.sb.networks import mlp
-from paperlib.training.classification import Classification
 from paperlib.training.recipe import Recipe
 from paperlib.training.step import EAGER_STEPS_BEFORE_CAPTURE
 from paperlib.training.trainer import Trainer
@@ -22,29 +23,37 @@ _AUGMENTED = replace(_SGD, augment=("rotate", "translate", "erase"), precision="
 def _trainer(
     device: torch.device, variant: str, recipe: Recipe, graphed: bool = True, saved: bytes = b""
 ) -> Trainer:
+    """A tiny MLP's trainer. Unless it goes on from `saved`, it has just replayed its first step."""
     generator = torch.Generator().manual_seed(0)
     images = torch.randint(256, (640, 1, 28, 28), dtype=torch.uint8, generator=generator)
-    task = Classification({"train": (images, torch.arange(640) % 10)}, 10, recipe, device, True)
-    make_model = partial(mlp, (1, 28, 28), 10, 3, variant, 1 / 16)
-    trainer = Trainer(make_model, task, saved=saved, graphed=graphed)
-    trainer.advance(0 if saved else EAGER_STEPS_BEFORE_CAPTURE + 1)
+    trainer = Trainer(
+        lambda: tune_model(mlp((1, 28, 28), 10, 3, variant, 1 / 16), device),
+        PaperClassification({"train": (images, torch.arange(640) % 10)}, recipe, device),
+        saved=saved,
+        graphed=graphed,
+        auto_precision=fastest_precision(device),
+    )
+    if not saved:
+        trainer.advance(EAGER_STEPS_BEFORE_CAPTURE + 1)
     return trainer
 
 
 def _weights(trainer: Trainer, model: nn.Module | None = None) -> Tensor:
-    with trainer.lane.entered():
+    """The parameters of `model`, by default the live one, as one vector."""
+    with trainer.context.entered():
         return nn.utils.parameters_to_vector((model or trainer.model).parameters()).detach().cpu()
 
 
 def _repeat_step(trainer: Trainer, rate: float, decay: float) -> float:
     """Step on the previous batch again, and return its loss."""
-    with trainer.lane.entered():
+    with trainer.context.entered():
         trainer.step.loss_sum.zero_()
         trainer.step(trainer.step.indices.clone(), rate, decay)
         return trainer.step.loss_sum.item()
 
 
 def _end_alike(first: Trainer, second: Trainer) -> bool:
+    """Whether eight more steps leave them much nearer to each other than to where they were."""
     start = _weights(first)
     first.advance(8)
     second.advance(8)
@@ -52,31 +61,41 @@ def _end_alike(first: Trainer, second: Trainer) -> bool:
 
 
 def agrees_with_eager(device: torch.device) -> bool:
-    for kind in (("BN", _SGD), ("baseline", _ADAM)):
-        graphed, eager = _trainer(device, *kind), _trainer(device, *kind, graphed=False)
+    """Whether there is a graph, and it moves the weights as the eager step does."""
+    for variant, recipe in (("BN", _SGD), ("baseline", _ADAM)):
+        graphed = _trainer(device, variant, recipe)
+        eager = _trainer(device, variant, recipe, graphed=False)
         if graphed.step.graph is None or not _end_alike(graphed, eager):
             return False
     return True
 
 
 def draws_change_between_replays(device: torch.device) -> bool:
-    """With frozen weights and one batch, only masks or augmentation can change the loss."""
-    trainers = _trainer(device, "SB", _SGD), _trainer(device, "BN", _AUGMENTED)
-    return all(len({_repeat_step(trainer, 0, 1) for _ in range(4)}) > 2 for trainer in trainers)
+    """Whether masks and augmentation are drawn anew. At a rate of 0, only they change the loss."""
+    for variant, recipe in (("SB", _SGD), ("BN", _AUGMENTED)):
+        trainer = _trainer(device, variant, recipe)
+        losses = {_repeat_step(trainer, rate=0, decay=1) for _ in range(4)}
+        if len(losses) <= 2:
+            return False
+    return True
 
 
 def rate_and_average_advance(device: torch.device) -> bool:
+    """Whether a replay uses the rate and the decay that it is given, not those of its capture."""
     trainer = _trainer(device, "BN", _SGD)
-    averaged = partial(_weights, trainer, trainer.step.average)
-    live_before, averaged_before = _weights(trainer), averaged()
+    average = trainer.step.average
+    live_before = _weights(trainer)
+    average_before = _weights(trainer, average)
     _repeat_step(trainer, rate=0, decay=1)
-    held = _weights(trainer).equal(live_before) and averaged().equal(averaged_before)
+    held = _weights(trainer).equal(live_before) and _weights(trainer, average).equal(average_before)
     _repeat_step(trainer, rate=0.1, decay=0)
-    followed = averaged().allclose(_weights(trainer), atol=1e-6)
-    return held and followed and not _weights(trainer).equal(live_before)
+    moved = not _weights(trainer).equal(live_before)
+    followed = _weights(trainer, average).allclose(_weights(trainer), atol=1e-6)
+    return held and moved and followed
 
 
 def resumes(device: torch.device) -> bool:
+    """Whether a graphed trial goes on from its checkpoint as it would have without one."""
     trainer = _trainer(device, "SB", _SGD)
     return _end_alike(trainer, _trainer(device, "SB", _SGD, saved=trainer.save()))
 
@@ -86,7 +105,7 @@ CHECKS = [agrees_with_eager, draws_change_between_replays, rate_and_average_adva
 
 @cache
 def graphs_work(device: torch.device) -> bool:
-    """A `CaptureError` passes through, since this process can then train nothing."""
+    """Whether all checks pass. A `CaptureError` goes through, since nothing can train after it."""
     try:
         failure = next((check.__name__ for check in CHECKS if not check(device)), None)
     except RuntimeError as error:

@@ -1,8 +1,6 @@
 """Measurements that figures need, taken while the model is at hand."""
 
 import copy
-from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +11,12 @@ from paperlib.training.task import Task
 
 
 def _short(values: Tensor) -> list[float]:
+    """Rounded to four digits, to keep records small."""
     return [float(f"{value:.4g}") for value in values.tolist()]
 
 
 def branch_weights(model: nn.Module) -> list[float]:
+    """How much each of HFC's branches counts in the merge."""
     return _short(model.state_dict()["branch_weights"])
 
 
@@ -25,16 +25,14 @@ def branch_similarity(model: nn.Module) -> list[float]:
     means = []
     for layer in model.modules():
         if isinstance(layer, StochasticBranch):
-            directions, count = (
-                F.normalize(layer.branch_weights().flatten(2), dim=2),
-                layer.branches,
-            )
-            all_pairs = directions.sum(0).square().sum(1).mean()
-            means.append((all_pairs - count) / (count * (count - 1)))
+            directions = F.normalize(layer.branch_weights().flatten(2), dim=2)
+            # |Σ d|² sums the cosines of all ordered pairs, and a 1 for each branch with itself.
+            cosines = directions.sum(0).square().sum(1).mean() - layer.branches
+            means.append(cosines / (layer.branches * (layer.branches - 1)))
     return _short(torch.stack(means))
 
 
-def activations(model: nn.Module, task: Task) -> list[dict[str, Any]]:
+def activations(model: nn.Module, task: Task) -> list[dict[str, list[float]]]:
     """Per hidden layer of an MLP, statistics over the test set after the ReLU and any dropout."""
 
     def hidden(training: bool) -> list[Tensor]:
@@ -49,18 +47,14 @@ def activations(model: nn.Module, task: Task) -> list[dict[str, Any]]:
     return [
         {
             "training_variance": _short(noisy.var(0, correction=0)),
-            "test_variance": _short(plain.var(0, correction=0)),
-            "mean": _short(plain.mean(0)),
-            "images_active": (plain > 0).sum(0).tolist(),
-            "images_by_active_count": (plain > 0).sum(1).bincount().tolist(),
+            "test_variance": _short(clean.var(0, correction=0)),
+            "mean": _short(clean.mean(0)),
+            "images_active": (clean > 0).sum(0).tolist(),
+            "images_by_active_count": (clean > 0).sum(1).bincount().tolist(),
         }
-        for noisy, plain in zip(hidden(True), hidden(False), strict=True)
+        for noisy, clean in zip(hidden(training=True), hidden(training=False), strict=True)
     ]
 
 
-Probe = Callable[[nn.Module], Any]
-EACH_EVALUATION: dict[str, Probe] = {
-    "branch_weights": branch_weights,
-    "branch_similarity": branch_similarity,
-}
+EACH_EVALUATION = {"branch_weights": branch_weights, "branch_similarity": branch_similarity}
 PROBES = (*EACH_EVALUATION, "activations", "weights")  # the last two are taken at the end

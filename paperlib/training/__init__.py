@@ -1,1 +1,1 @@
-"""One trainer: a spec goes in, a record comes out."""
+"""The core's trainer. Read recipe.py, task.py, step.py and trainer.py, in that order."""

@@ -4,7 +4,6 @@
 authors'. "recomputed" measures the evaluated network itself. "both" scores the last two.
 """
 
-import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -21,7 +20,7 @@ def _norms(model: nn.Module) -> list[_BatchNorm]:
 
 
 def start_authors_statistics(model: nn.Module) -> None:
-    """Running statistics start at zero and are bias-corrected when read, as Adam's moments are.
+    """Start the running statistics at zero, to be bias-corrected when read, as Adam's moments are.
 
     The momentum then never changes, which a CUDA graph requires.
     """
@@ -31,17 +30,20 @@ def start_authors_statistics(model: nn.Module) -> None:
         norm.get_buffer("running_var").zero_()
 
 
-@torch.no_grad()
-def set_statistics(model: nn.Module, policy: str, task: Task, steps: int) -> None:
-    """`model` is a copy of the live network, still in training mode."""
-    norms = _norms(model)
-    if policy == "recomputed":
-        model.eval()  # so that only BatchNorm, and no mask, is in training mode
-        for norm in norms:
-            norm.reset_running_stats()
-            norm.train().momentum = None
-        for inputs in task.batches("train", RECOMPUTED_ON):
-            call(model, inputs)
-    for norm in norms if policy == "authors" else ():
+def correct_authors_statistics(model: nn.Module, steps: int) -> None:
+    """Undo the pull towards zero in a copy of the live network, which has taken `steps` steps."""
+    for norm in _norms(model):
         for name in ("running_mean", "running_var"):
             norm.get_buffer(name).div_(1 - AUTHORS_DECAY**steps)
+
+
+def recompute_statistics(model: nn.Module, task: Task) -> None:
+    """Measure the statistics anew in a copy of the live network, which is in training mode."""
+    norms = _norms(model)
+    model.eval()  # so that only BatchNorm, and no mask, is in training mode
+    for norm in norms:
+        norm.reset_running_stats()
+        norm.momentum = None  # a plain mean of the batches
+        norm.train()
+    for inputs in task.batches("train", RECOMPUTED_ON):
+        call(model, inputs)

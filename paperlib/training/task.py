@@ -11,28 +11,41 @@ from torch import Tensor, nn
 from paperlib.training.recipe import Recipe
 
 MakeModel = Callable[[], nn.Module]
+Inputs = Tensor | dict[str, Tensor]  # a dict reaches the model as keywords
 
 
-def call(model: nn.Module, inputs: Any) -> Any:
+def call(model: nn.Module, inputs: Inputs) -> Any:
+    """Run `model` on a batch, and return whatever it returns."""
     return model(**inputs) if isinstance(inputs, dict) else model(inputs)
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """How a model did on one part of the data."""
+
     score: float  # higher is better; accuracy is in percent
     loss: float | None = None
-    wrong: dict[str, list[int]] | None = None  # "indices" and "predictions"
-    logged: tuple[float, float] | None = None  # score and loss as means of batch means
+    wrong: dict[str, list[int]] | None = None  # the mistakes' "indices" and "predictions"
+    logged: "Evaluation | None" = None  # as HFC's authors compute it, from batch means
     outputs: Tensor | None = None  # for a user's metric, which `compare` resamples
 
 
 class Task(ABC):
-    metric: str
-    tuned = False  # a paper's network, which is known to survive channels-last and Winograd
-    fixed_shapes = False  # every step has the same shapes, and can be a CUDA graph
+    """Data, a loss and a score.
+
+    Args:
+        recipe: how to train on it.
+        sizes: the number of examples in "train" and, if there are any, "validation" and "test".
+        device: where its batches are.
+    """
+
+    metric: str  # the name of its score
+    fixed_shapes = False  # whether every step has the same shapes, and so can be a CUDA graph
 
     def __init__(self, recipe: Recipe, sizes: dict[str, int], device: torch.device) -> None:
-        self.recipe, self.sizes, self.device = recipe, sizes, device
+        self.recipe = recipe
+        self.sizes = sizes
+        self.device = device
 
     @abstractmethod
     def examples(self, indices: Tensor) -> tuple[Any, Any]:
@@ -40,18 +53,18 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, model: nn.Module, inputs: Any, targets: Any) -> Tensor:
-        """The mean loss."""
+        """The model's mean loss on a batch from `examples`."""
 
     @abstractmethod
-    def batches(self, part: str, limit: int | None = None) -> Iterator[Tensor]:
+    def batches(self, part: str, limit: int | None = None) -> Iterator[Inputs]:
         """The model's inputs for the first `limit` examples of a part, unaugmented."""
 
     @abstractmethod
     def evaluate(self, model: nn.Module, part: str) -> Evaluation:
-        """Score a model that is in evaluation mode."""
+        """Score a model that is in evaluation mode on a part."""
 
     def prepared(self, model: nn.Module) -> nn.Module:
-        """A user's model, with any preprocessing that it must carry."""
+        """`model`, with any preprocessing that it must carry."""
         return model
 
     def chance(self) -> dict[str, float]:

@@ -20,12 +20,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from paperlib import Recipe, SBLinear, fit
 from paperlib.hfc import augment
+from paperlib.runs import paper_training
 from paperlib.runs.train import train
 from paperlib.runs.trainers import make_trainer
 from paperlib.sb import masks
-from paperlib.training import devices, randomness
 from paperlib.training.classification import Classification
-from paperlib.training.step import Step
+from paperlib.training.randomness import TrialContext
+from paperlib.training.step import TrainingStep
 from paperlib.voc import networks, tasks
 
 
@@ -115,9 +116,10 @@ def upload(source, target, non_blocking=False):
 kernels = torch.library.Library("aten", "IMPL", "PrivateUse1")  # torch.tensor() bypasses modes
 kernels.impl("empty_strided", allocate)
 kernels.impl("_copy_from", upload)
-plain_step, plain_lane = Step.__call__, randomness.Lane.__init__
-# Values are drawn on the CPU, so a lane's own branches for CUDA and MPS don't run.
-randomness.Lane.__init__ = lambda lane, _, *rest: plain_lane(lane, CPU, *rest)
+plain_step = TrainingStep.__call__
+plain_context = TrialContext.__init__
+# Values are drawn on the CPU, so a context's own branches for CUDA and MPS don't run.
+TrialContext.__init__ = lambda context, _, *rest: plain_context(context, CPU, *rest)
 
 
 def watched_step(step, *given):
@@ -126,7 +128,7 @@ def watched_step(step, *given):
         plain_step(step, *given)
 
 
-Step.__call__ = watched_step
+TrainingStep.__call__ = watched_step
 
 
 def finish(job):
@@ -180,7 +182,7 @@ FAULTS = {
         then(torch, "empty_like", lambda x: torch.empty(x.shape)),
     ),
     "a picture left on the CPU": ("fcn", then(tasks.VOCTask, "_picture", torch.Tensor.cpu)),
-    "channels-last": ("resnet", patch.object(devices, "CHANNELS_LAST_ON", ("pretend",))),
+    "channels-last": ("resnet", patch.object(paper_training, "CHANNELS_LAST_ON", ("pretend",))),
     "pooling 2 to 7": (
         "vgg_classifier",
         patch.object(networks, "_PoolToSeven", partial(nn.AdaptiveAvgPool2d, 7)),

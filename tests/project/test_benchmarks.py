@@ -9,7 +9,8 @@ from torch import nn
 from benchmarks import plain, precision, scale
 from benchmarks.trials import SB, scaled
 from paperlib import Data, HFCNet, SBConv2d, SBLinear
-from paperlib.training.devices import has_bfloat16, tune_model
+from paperlib.runs.paper_training import tune_model
+from paperlib.training.step import has_bfloat16
 
 
 def assert_alike(ours, theirs, inputs):

@@ -24,10 +24,10 @@ from paperlib.data.voc import Example
 from paperlib.hfc import CHANGES, MERGES
 from paperlib.hfc.variants import hfc
 from paperlib.runs import probes
+from paperlib.runs.paper_training import PaperClassification, tune_model
 from paperlib.sb.deep_networks import mobilenet, resnet
 from paperlib.sb.networks import cifar_cnn, mlp, mnist_cnn
 from paperlib.training import statistics
-from paperlib.training.classification import Classification
 from paperlib.training.recipe import Recipe, average_decay, learning_rate
 from paperlib.training.trainer import Trainer
 from paperlib.voc.networks import VOC_MODELS
@@ -117,7 +117,7 @@ def weights(model):
 
 def trained(make_model, width, task, each_epoch=(), activations=False):
     chosen = {name: getattr(probes, name) for name in each_epoch}
-    trainer = Trainer(partial(make_model, width=width), task, seed=3, probes=chosen)
+    trainer = Trainer(lambda: tune_model(make_model(width=width), CPU), task, seed=3, probes=chosen)
     start = weights(trainer.model)
     trainer.advance(trainer.progress.total_steps)
     progress = trainer.progress
@@ -128,7 +128,7 @@ def trained(make_model, width, task, each_epoch=(), activations=False):
     found["chosen_epochs"] = [epoch for _, epoch in sorted(progress.epochs.items())]
     if wrong := progress.wrong.get(str(progress.epochs["final"])):
         found["wrong"] = sketch([wrong["indices"], wrong["predictions"]])
-    with trainer.lane.entered(), torch.no_grad():
+    with trainer.context.entered(), torch.no_grad():
         outputs = trainer.evaluated.eval()(next(task.batches("test")))
         found["outputs"] = sketch(outputs if torch.is_tensor(outputs) else [outputs[0]["scores"]])
         if activations:
@@ -150,7 +150,7 @@ def classifying(make_model, width, shape, recipe, *, sizes=(17, 6, 10), batch=8,
     """Three epochs of two steps, with an image left over."""
     names = ("train", "validation", "test")
     parts = {name: images(size, shape) for name, size in zip(names, sizes, strict=True)}
-    task = Classification(parts, 10, replace(recipe, epochs=3, batch=batch), CPU, tuned=True)
+    task = PaperClassification(parts, replace(recipe, epochs=3, batch=batch), CPU)
     return trained(make_model, width, task, **probing)
 
 

@@ -12,12 +12,11 @@ from torch.utils._pytree import tree_leaves
 from benchmarks import gpu
 from benchmarks.trials import scaled
 from paperlib import Data
-from paperlib.runs import graph_check
+from paperlib.runs import devices, graph_check
 from paperlib.runs.networks import VOC_NETWORKS
 from paperlib.runs.trainers import make_trainer
-from paperlib.training import devices
-from paperlib.training.randomness import Lane
-from paperlib.training.step import CaptureError, Step
+from paperlib.training.randomness import TrialContext
+from paperlib.training.step import CaptureError, TrainingStep
 
 CPU = torch.device("cpu")
 
@@ -64,25 +63,29 @@ def test_a_real_graph_passes(check):
     assert check(torch.device("cuda:0"))
 
 
+def no_graph(patch):
+    patch.setattr(TrainingStep, "_capture", lambda _: None)
+
+
 def frozen_rate(patch):
-    capture = Step._capture
+    capture = TrainingStep._capture
 
     def with_a_number(step):
         step.optimizer.param_groups[0]["lr"] = step.rate.item()
         capture(step)
 
-    patch.setattr(Step, "_capture", with_a_number)
+    patch.setattr(TrainingStep, "_capture", with_a_number)
 
 
 def frozen_copy_of(name):
     def plant(patch):
-        capture = Step._capture
+        capture = TrainingStep._capture
 
         def then_forget(step):
             capture(step)
             setattr(step, name, getattr(step, name).clone())
 
-        patch.setattr(Step, "_capture", then_forget)
+        patch.setattr(TrainingStep, "_capture", then_forget)
 
     return plant
 
@@ -95,12 +98,12 @@ def repeated_masks(patch):
 @pytest.mark.parametrize(
     ("plant", "caught_by"),
     [
-        (lambda patch: patch.setattr(Step, "_capture", lambda _: None), "agrees_with_eager"),
+        (no_graph, "agrees_with_eager"),
         (frozen_copy_of("indices"), "agrees_with_eager"),
         (repeated_masks, "draws_change_between_replays"),
         (frozen_rate, "rate_and_average_advance"),
         (frozen_copy_of("decay"), "rate_and_average_advance"),
-        (lambda patch: patch.setattr(Lane, "restore", lambda *_: None), "resumes"),
+        (lambda patch: patch.setattr(TrialContext, "restore", lambda *_: None), "resumes"),
     ],
     ids=["no graph", "frozen batch", "repeated masks", "frozen rate", "frozen decay", "lost draws"],
 )
@@ -157,9 +160,11 @@ def test_the_gpu_check_fails_if_hfc_alone_is_eager(gpu_check, graphs):
     assert passed and said.count("passed") == len(gpu.CHECKS) + 2
     assert said.count("per trial and epoch") == 4
 
-    capture = Step._capture
+    capture = TrainingStep._capture
     graphs.setattr(gpu, "CHECKS", [])
-    graphs.setattr(Step, "_capture", lambda step: hasattr(step.model, "heads") or capture(step))
+    graphs.setattr(
+        TrainingStep, "_capture", lambda step: hasattr(step.model, "heads") or capture(step)
+    )
     passed, said = gpu_check()
     assert not passed and "hfc, 2 in one process, is a graph: FAILED" in said
 

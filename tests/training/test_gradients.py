@@ -12,7 +12,7 @@ import torch
 from paperlib import Recipe, fit
 from paperlib.hfc import CHANGES
 from paperlib.runs import networks
-from paperlib.training.devices import tune_model
+from paperlib.runs.paper_training import tune_model
 
 NETWORKS = [
     ("hfc", {"merge": "random"}),

@@ -10,8 +10,9 @@ from torch import nn, optim
 
 from paperlib import Net, Recipe, SBLinear
 from paperlib.errors import SettingsError
-from paperlib.runs import probes
-from paperlib.training import checkpoint, devices
+from paperlib.runs import devices, probes
+from paperlib.runs.own_training import OwnClassification, own_trainer
+from paperlib.training import checkpoint
 from paperlib.training.classification import Classification
 from paperlib.training.recipe import average_decay, learning_rate
 from paperlib.training.trainer import Trainer
@@ -109,7 +110,7 @@ def test_bfloat16_computes_in_bfloat16_and_keeps_float32_state(spec):
 @pytest.mark.parametrize(("native", "expected"), [(True, "bfloat16"), (False, "float32")])
 def test_auto_takes_bfloat16_where_the_processor_has_it(native, expected, monkeypatch):
     monkeypatch.setattr(devices, "has_bfloat16", lambda _: native)
-    assert devices.choose_precision("auto", torch.device("cpu")) == expected
+    assert devices.fastest_precision(torch.device("cpu")) == expected
 
 
 def test_without_bfloat16_a_checkpoint_goes_on_in_float32_and_a_new_trial_is_refused(monkeypatch):
@@ -149,7 +150,17 @@ def counting(saved=None, **changes):
     rows = torch.arange(160.0).view(40, 4).sin()
     parts = dict.fromkeys(["train", "test"], (rows, (rows[:, 0] > 0).long()))
     recipe = Recipe(**{"epochs": 3, "batch": 10, "standardize": True, "average": 0.5} | changes)
-    return Trainer(Counting, Classification(parts, 2, recipe, torch.device("cpu")), saved=saved)
+    task = OwnClassification(parts, 2, recipe, torch.device("cpu"))
+    return own_trainer(Counting, task, saved=saved)
+
+
+def test_the_trainer_needs_only_a_model_and_a_task():
+    rows = torch.arange(160.0).view(40, 4).sin()
+    parts = dict.fromkeys(["train", "test"], (rows, (rows[:, 0] > 0).long()))
+    recipe = Recipe(rate=0.1, batch=10, standardize=True, average=0.5)
+    training = Trainer(lambda: nn.Linear(4, 2), Classification(parts, recipe, torch.device("cpu")))
+    training.advance(training.progress.total_steps)
+    assert training.finished and training.progress.history["test_score"][-1] > 90
 
 
 def test_a_users_model_resumes_with_all_of_its_state():
