@@ -26,6 +26,10 @@ class StoreError(PaperlibError):
     """A record or checkpoint can't be read or written."""
 
 
+class NewerFormatError(StoreError):
+    """A file is from a later paperlib. It is not damaged, so it must be left alone."""
+
+
 class TrainingError(PaperlibError):
     """A trial ended without a result."""
 
@@ -50,3 +54,12 @@ def check_choice(name: str, given: str, allowed: Iterable[str]) -> str:
     if given not in (names := list(allowed)):
         raise SettingsError(f"{name}={given!r} is not valid. {choices(given, names)}")
     return given
+
+
+def check_format(found: int, newest_known: int) -> None:
+    """Refuse a record or a checkpoint whose format is newer than this paperlib's."""
+    if found > newest_known:
+        raise NewerFormatError(
+            f"has format {found}, and this paperlib reads up to format {newest_known}. "
+            "Upgrade paperlib to use it"
+        )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from paperlib.formats import NewerFormatError
+from paperlib.errors import NewerFormatError
 from paperlib.runs.job import Finished, Job
 from paperlib.runs.store import Store
 from paperlib.runs.train import State

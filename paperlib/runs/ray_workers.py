@@ -9,11 +9,11 @@ from typing import Any
 
 from paperlib.errors import SettingsError
 from paperlib.runs.attempt import Died, Tell, Unfinished, attempt
+from paperlib.runs.devices import tune_process
 from paperlib.runs.job import Job
 from paperlib.runs.parcel import Parcel
 from paperlib.runs.store import Store
 from paperlib.runs.train import State, take_turns
-from paperlib.training.devices import tune_process
 
 MOST_AT_ONCE = 4096  # each has a thread here, which stores what it yields
 _NO_CLUSTER = (

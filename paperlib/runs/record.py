@@ -6,11 +6,11 @@ import subprocess
 from functools import cache
 from typing import Any
 
-from paperlib.errors import StoreError
-from paperlib.formats import RECORD_FORMAT, check_format
+from paperlib.errors import StoreError, check_format
 from paperlib.paths import PACKAGE
 from paperlib.runs.trial import digest
 
+RECORD_FORMAT = 4  # every released format must stay readable
 Record = dict[str, Any]
 NEAR_CHANCE = 0.02  # of the way from chance to a perfect result
 

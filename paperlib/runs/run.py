@@ -13,8 +13,15 @@ import pandas as pd
 import torch
 
 from paperlib import paths
-from paperlib.errors import Interrupted, SettingsError, TimeIsUp, TrainingError, check_choice
-from paperlib.formats import NewerFormatError
+from paperlib.errors import (
+    Interrupted,
+    NewerFormatError,
+    SettingsError,
+    TimeIsUp,
+    TrainingError,
+    check_choice,
+)
+from paperlib.runs.devices import LARGE_WIDTH, find_devices, why_no_gpu
 from paperlib.runs.inputs import Inputs
 from paperlib.runs.job import Job
 from paperlib.runs.record import Record
@@ -24,7 +31,6 @@ from paperlib.runs.store import Store
 from paperlib.runs.trial import Net, Trial
 from paperlib.runs.workers import LocalWorkers, ThisProcess, layout
 from paperlib.screen import say
-from paperlib.training.devices import LARGE_WIDTH, find_devices, why_no_gpu
 
 
 @dataclass

@@ -7,8 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from paperlib.errors import DataMissingError
-from paperlib.formats import NewerFormatError
+from paperlib.errors import DataMissingError, NewerFormatError
 from paperlib.runs.record import Record
 from paperlib.runs.rows import find_record, rows
 from paperlib.runs.store import Store

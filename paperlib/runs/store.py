@@ -11,8 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 
-from paperlib.errors import StoreError
-from paperlib.formats import NewerFormatError
+from paperlib.errors import NewerFormatError, StoreError
 from paperlib.runs.record import Record, decode, encode
 from paperlib.writing import write_whole, writing
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from paperlib.errors import TrainingError
+from paperlib.runs.devices import still_works
 from paperlib.runs.edition import LOADED
 from paperlib.runs.job import Finished, Job
 from paperlib.runs.trainers import finish, make_trainer
-from paperlib.training.devices import still_works
 from paperlib.training.step import CaptureError
 
 REPORT_SECONDS = 0.5

@@ -19,12 +19,12 @@ from joblib.externals.loky import ProcessPoolExecutor, process_executor
 from paperlib.errors import TrainingError
 from paperlib.interrupts import on_interrupt
 from paperlib.runs.attempt import Tell, Unfinished, attempt
+from paperlib.runs.devices import tune_process
 from paperlib.runs.job import Job
 from paperlib.runs.memory import memory_limit
 from paperlib.runs.parcel import Parcel
 from paperlib.runs.store import Store
 from paperlib.runs.train import Spoiled, take_turns
-from paperlib.training.devices import tune_process
 
 BYTES_PER_WORKER = 2 * 2**30
 IDLE_SECONDS = 10  # a worker outlasts the gap between a rate search and its seeds

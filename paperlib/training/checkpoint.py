@@ -10,8 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from paperlib.errors import StoreError
-from paperlib.formats import check_format
+from paperlib.errors import StoreError, check_format
 
 FORMAT = 4  # every released format must stay readable
 State = dict[str, Any]  # as in a state dict: tensors, and perhaps other plain data

@@ -91,6 +91,3 @@ class TrialContext:
         self.on_cpu.set_state(state["cpu"])
         if self.device.type in state:
             self.on_device.set_state(state[self.device.type])
-
-
-Lane = TrialContext

@@ -27,8 +27,6 @@ class VOCTask(Task):
 
     augmentations: tuple[str, ...] = ("mirror",)  # what a recipe's `augment` may name
 
-    tuned = True
-
     def __init__(
         self, parts: dict[str, list[Example]], side: int, recipe: Recipe, device: torch.device
     ) -> None:

@@ -5,8 +5,7 @@ import os
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from paperlib.runs import train, workers
-from paperlib.training import devices
+from paperlib.runs import devices, train, workers
 
 
 class Broken(TorchDispatchMode):

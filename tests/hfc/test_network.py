@@ -10,7 +10,7 @@ from paperlib.hfc import CHANGES, winograd
 from paperlib.hfc.network import ConvBlock
 from paperlib.hfc.variants import hfc
 from paperlib.hfc.winograd import use_winograd, winograd_conv
-from paperlib.training.devices import tune_model
+from paperlib.runs.paper_training import tune_model
 
 
 @pytest.fixture(autouse=True)

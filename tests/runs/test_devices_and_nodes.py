@@ -20,9 +20,10 @@ from packaging.utils import canonicalize_name
 from paperlib import paths
 from paperlib.data.download import fetch
 from paperlib.errors import DataMissingError, SettingsError
+from paperlib.runs.devices import find_devices
 from paperlib.training import checkpoint
-from paperlib.training.devices import find_devices, has_bfloat16
-from paperlib.training.randomness import Lane
+from paperlib.training.randomness import TrialContext
+from paperlib.training.step import has_bfloat16
 
 ROOT, GPU = Path(__file__).parents[2], torch.device("cuda:0")
 
@@ -83,7 +84,7 @@ def test_a_torch_device_is_taken_as_its_name(cards):
 
 @pytest.fixture
 def streams(monkeypatch):
-    """Stand-ins for what a `Lane` takes from CUDA. As in torch, 32 streams go round."""
+    """Stand-ins for what a `TrialContext` takes from CUDA. As in torch, 32 streams go round."""
     pool = itertools.cycle([Mock(device=GPU) for _ in range(32)])
     monkeypatch.setattr(torch.cuda, "Stream", lambda _: next(pool))
     for name in ("current_stream", "device", "stream", "default_generators"):
@@ -93,18 +94,18 @@ def streams(monkeypatch):
 
 
 def test_no_two_living_trials_share_a_stream(streams):
-    lasting = Lane(GPU, 0)
-    assert all(Lane(GPU, seed).stream is not lasting.stream for seed in range(100))
-    others = [Lane(GPU, seed) for seed in range(31)]
-    assert len({lane.stream for lane in [lasting, *others]}) == 32
+    lasting = TrialContext(GPU, 0)
+    assert all(TrialContext(GPU, seed).stream is not lasting.stream for seed in range(100))
+    others = [TrialContext(GPU, seed) for seed in range(31)]
+    assert len({context.stream for context in [lasting, *others]}) == 32
     with pytest.raises(SettingsError, match="At most 32 trials"):
-        Lane(GPU, 0)
+        TrialContext(GPU, 0)
     others.clear()
 
 
 @pytest.mark.parametrize("fixed_shapes", [False, True])
 def test_cudnn_times_its_kernels_only_for_fixed_shapes(streams, fixed_shapes):
-    with Lane(GPU, 0, fixed_shapes).entered():
+    with TrialContext(GPU, 0, fixed_shapes).entered():
         assert torch.backends.cudnn.benchmark == fixed_shapes
     assert not torch.backends.cudnn.benchmark
 

@@ -25,8 +25,8 @@ from tiny_runs import MLP, keys, mnist, outcome, run, start, trainer, wait_until
 
 from paperlib import Net, writing
 from paperlib.errors import StoreError, TrainingError
-from paperlib.formats import RECORD_FORMAT
 from paperlib.runs import workers
+from paperlib.runs.record import RECORD_FORMAT
 from paperlib.runs.run import Runner
 from paperlib.runs.schedule import Schedule
 from paperlib.runs.store import Store

@@ -11,9 +11,10 @@ from paperlib import Data, Net, Recipe, Trial, experiment_of, load_dataset, run
 from paperlib.data.stand_ins import load_stand_in
 from paperlib.errors import DataMissingError, SettingsError
 from paperlib.notebook.plan import plan_for
+from paperlib.runs.devices import find_devices
 from paperlib.runs.job import Job
 from paperlib.runs.trainers import make_trainer
-from paperlib.training.devices import find_devices, has_bfloat16
+from paperlib.training.step import has_bfloat16
 
 
 @pytest.fixture(scope="module")
