@@ -1,10 +1,12 @@
 """Errors that a user can act on. Each message names the cause and the fix."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from difflib import get_close_matches
 
 
 class PaperlibError(Exception):
+    """The base of our errors. The command line prints one without a traceback."""
+
     def _render_traceback_(self) -> list[str]:
         """Make Jupyter and papermill show the message alone."""
         return [f"{type(self).__name__}: {self}"]
@@ -39,20 +41,23 @@ class TimeIsUp(TrainingError):
 
 
 class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a run. The message says how to go on."""
+
     def _render_traceback_(self) -> list[str]:
         return [f"Stopped. {self}"]
 
 
-def choices(given: object, allowed: Iterable[str]) -> str:
+def choices(given: object, allowed: Collection[str]) -> str:
     """The end of a message about a name that is not one of `allowed`."""
-    names = list(allowed)
-    close = get_close_matches(str(given), names, n=1)
-    return (f"Did you mean {close[0]!r}? " if close else "") + f"Allowed: {', '.join(names)}."
+    listed = f"Allowed: {', '.join(allowed)}."
+    close = get_close_matches(str(given), allowed, n=1)
+    return f"Did you mean {close[0]!r}? {listed}" if close else listed
 
 
-def check_choice(name: str, given: str, allowed: Iterable[str]) -> str:
-    if given not in (names := list(allowed)):
-        raise SettingsError(f"{name}={given!r} is not valid. {choices(given, names)}")
+def check_choice(name: str, given: str, allowed: Collection[str]) -> str:
+    """Return `given` if it is one of `allowed`. Otherwise raise an error that lists them."""
+    if given not in list(allowed):  # a dict would raise a TypeError if it were given a list
+        raise SettingsError(f"{name}={given!r} is not valid. {choices(given, allowed)}")
     return given
 
 

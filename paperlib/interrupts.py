@@ -2,13 +2,13 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 
 @contextmanager
-def on_interrupt(handler: Any) -> Iterator[None]:
+def on_interrupt(handler: Callable | signal.Handlers) -> Iterator[None]:
+    """Let `handler` take Ctrl-C inside the block. Only the main thread can set one."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -21,6 +21,7 @@ def on_interrupt(handler: Any) -> Iterator[None]:
 
 @contextmanager
 def interrupt_deferred() -> Iterator[None]:
+    """Hold back a Ctrl-C until the block has ended."""
     pressed = []
     with on_interrupt(lambda *_: pressed.append(True)):
         yield

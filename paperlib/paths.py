@@ -1,4 +1,4 @@
-"""Where things are."""
+"""The folders for data, output, notebooks and recorded results."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,7 @@ PACKAGE = Path(__file__).resolve().parent
 
 
 def is_checkout(folder: Path) -> bool:
+    """Whether `folder` is the root of a clone of this project."""
     return (folder / "notebooks").is_dir() and (folder / "paperlib" / "paths.py").is_file()
 
 
@@ -17,19 +18,23 @@ def _named_by(variable: str) -> Path | None:
 
 def checkout() -> Path | None:
     """The repository that holds the running notebook, this package, or the working folder."""
-    here = _named_by("PAPERLIB_CHECKOUT") or PACKAGE.parent
-    return next(filter(is_checkout, [here, Path.cwd(), *Path.cwd().parents]), None)
+    first_guess = _named_by("PAPERLIB_CHECKOUT") or PACKAGE.parent
+    candidates = [first_guess, Path.cwd(), *Path.cwd().parents]
+    return next(filter(is_checkout, candidates), None)
 
 
 def _users_folder(kind: str, on_linux: str) -> Path:
+    """Our folder in the user's "cache" or "data" folder."""
     try:
         import platformdirs
     except ImportError:  # a cluster's node, running from a clone
-        return (_named_by(f"XDG_{kind.upper()}_HOME") or Path.home() / on_linux) / "paperlib"
+        base = _named_by(f"XDG_{kind.upper()}_HOME") or Path.home() / on_linux
+        return base / "paperlib"
     return getattr(platformdirs, f"user_{kind}_path")("paperlib", appauthor=False)
 
 
 def data_folder() -> Path:
+    """Where data sets are looked for, and downloaded to."""
     return _named_by("PAPERLIB_DATA") or _users_folder("cache", ".cache")
 
 
@@ -45,5 +50,9 @@ def notebooks_folder() -> Path:
 
 
 def results_folder() -> Path:
-    """The recorded results. A wheel carries a copy of them."""
+    """Find our recorded results.
+
+    Returns:
+        A clone's results/, or else the copy of it that the installed package carries.
+    """
     return (checkout() or PACKAGE) / "results"

@@ -1,38 +1,43 @@
 """Where progress is shown: in the cell, or on the terminal when no one is watching the cell."""
 
 import sys
-from typing import TextIO
 
 from tqdm import tqdm
 
 
-def _kernel_request() -> dict[str, object] | None:
-    ipython = sys.modules.get("IPython")
-    kernel = getattr(ipython and ipython.get_ipython(), "kernel", None)
-    return kernel.get_parent().get("content", {}) if hasattr(kernel, "get_parent") else None  # type: ignore[union-attr]
+def _cell_request() -> dict[str, object] | None:
+    """What Jupyter was sent to execute the running cell, or None outside Jupyter."""
+    try:
+        return sys.modules["IPython"].get_ipython().kernel.get_parent().get("content", {})
+    except (KeyError, AttributeError):  # no IPython, or one without a kernel
+        return None
 
 
 def is_headless() -> bool:
-    """Under papermill, output inside a cell never reaches the terminal."""
-    request = _kernel_request()
+    """Whether a cell runs with no one watching it, as under papermill."""
+    request = _cell_request()
     return request is not None and not request.get("allow_stdin")
 
 
-def stream() -> TextIO:
-    if is_headless() and sys.__stderr__:
-        return sys.__stderr__
-    return sys.stderr if _kernel_request() is None else sys.stdout  # Jupyter paints stderr red
-
-
-def say(text: str) -> None:
-    """In the cell, and on the terminal too when no one is watching the cell."""
-    print(text)
+def say_on_terminal(text: str) -> None:
+    """If no one is watching the cell, print `text` on the terminal that started it."""
     if is_headless():
         print(f"\n{text}", file=sys.__stderr__, flush=True)
 
 
+def say(text: str) -> None:
+    """Print `text`, and repeat it on the terminal if no one is watching the cell."""
+    print(text)
+    say_on_terminal(text)
+
+
 def progress_bar(total: int, done: float = 0) -> tqdm:
-    screen = stream()
+    """A bar of `total` steps, wherever the user can see it."""
+    screen = sys.stderr
+    if is_headless():
+        screen = sys.__stderr__ or screen
+    elif _cell_request():
+        screen = sys.stdout  # Jupyter paints stderr red
     return tqdm(
         total=total,
         initial=done,

@@ -34,7 +34,10 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_whole(path: Path, content: bytes, writer: str = "") -> None:
-    """Writers that hold no lock on `path` keep their drafts apart by a name of their own."""
+    """Write a draft beside `path`, and then rename it.
+
+    Processes that hold no lock on `path` keep their drafts apart by a `writer` name each.
+    """
     draft = path.with_name(f"{path.name}{writer}.partial")
     with writing(path):
         try:

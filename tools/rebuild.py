@@ -17,23 +17,28 @@ CHECKED = "nbval-check-output"  # unless nbval compares it
 _TRACKED = ("results/records/*", "results/authors/*", "results/tables/*", "figures/*")
 
 
-def _code(notebook: nbformat.NotebookNode) -> list[nbformat.NotebookNode]:
+def _code_cells(notebook: nbformat.NotebookNode) -> list[nbformat.NotebookNode]:
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
+def _is_progress_bar(output: nbformat.NotebookNode) -> bool:
+    return " gone, " in output.get("text", "")
+
+
 def _execute(path: Path) -> None:
-    """As under the tests: the reader's run is at `smoke`, in an empty folder."""
+    """Execute a notebook in place. The reader's run is at `smoke`, in an empty folder."""
     notebook = nbformat.read(path, as_version=4)
     metadata = dict(notebook.metadata)
     with tempfile.TemporaryDirectory() as output:
         settings = {"PAPERLIB_REBUILD": "1", "PAPERLIB_SMOKE": "1", "PAPERLIB_OUTPUT": output}
         client = NotebookClient(notebook, record_timing=False, timeout=None, coalesce_streams=True)
         client.execute(cwd=path.parent, env=os.environ | settings)
-    for cell in _code(notebook):
+    for cell in _code_cells(notebook):
         tags = cell.metadata.get("tags", ())
-        cell.outputs = [o for o in cell.outputs if " gone, " not in o.get("text", "")]  # progress
+        cell.outputs = [output for output in cell.outputs if not _is_progress_bar(output)]
         if YOUR_RUN in tags and CHECKED not in tags:
-            cell.outputs, cell.execution_count = [], None
+            cell.outputs = []
+            cell.execution_count = None
     notebook.metadata = nbformat.from_dict(metadata)  # without this machine's Python version
     nbformat.write(notebook, path)
 
@@ -42,7 +47,7 @@ def collected_claims(root: Path) -> str:
     """The text of results/claims.json: what each notebook's committed outputs hold."""
     found: dict[str, list[str]] = {}
     for path in sorted(root.glob("notebooks/*.ipynb")):
-        for cell in _code(nbformat.read(path, as_version=4)):
+        for cell in _code_cells(nbformat.read(path, as_version=4)):
             for output in cell.outputs:
                 for claim in output.get("metadata", {}).get("claims", ()):
                     found.setdefault(path.stem, []).append(json.dumps(claim, ensure_ascii=False))
@@ -50,27 +55,30 @@ def collected_claims(root: Path) -> str:
     return "{\n" + ",\n".join(lists) + "\n}\n"
 
 
-def _essence(path: Path) -> bytes:
-    """Of a notebook, only the code that a rebuild depends on: JupyterLab rewrites the rest."""
+def _what_matters(path: Path) -> bytes:
+    """A file's bytes, or just the code that a notebook's exhibits depend on."""
     if path.suffix != ".ipynb":
         return path.read_bytes()
-    cells = _code(nbformat.read(path, as_version=4))
-    kept = (c for c in cells if not {"parameters", YOUR_RUN} & set(c.metadata.get("tags", ())))
-    return "\n".join(cell.source for cell in kept).encode()
+    sources = []
+    for cell in _code_cells(nbformat.read(path, as_version=4)):
+        tags = cell.metadata.get("tags", ())
+        if "parameters" not in tags and YOUR_RUN not in tags:
+            sources.append(cell.source)
+    return "\n".join(sources).encode()
 
 
 def fingerprints(root: Path) -> dict[str, str]:
-    """Of what goes into a rebuild and what comes out, so that a test can tell when it is stale."""
+    """A hash of each file that a rebuild reads or writes. A test finds stale ones by them."""
     files = [path for pattern in (*_TRACKED, "notebooks/*.ipynb") for path in root.glob(pattern)]
     names = sorted(p.relative_to(root).as_posix() for p in files if not p.name.startswith("."))
-    return {name: hashlib.sha256(_essence(root / name)).hexdigest()[:16] for name in names}
+    return {name: hashlib.sha256(_what_matters(root / name)).hexdigest()[:16] for name in names}
 
 
 def rebuild(root: Path, only: Sequence[str] = ()) -> None:
-    """With `only`, just those notebooks are remade, and the rest still count as stale."""
+    """Execute every notebook, or `only` some, in which case the rest still count as stale."""
     names = sorted(path.stem for path in root.glob("notebooks/*.ipynb"))
     chosen = [check_choice("notebook", name, names) for name in only] or names
-    for name in sorted(chosen, key=lambda name: name == "index"):
+    for name in sorted(chosen, key=lambda name: name == "index"):  # the index comes last
         print(f"Rebuilding {name}", flush=True)
         if name == "index":  # it reads the others' claims
             claims = collected_claims(root)

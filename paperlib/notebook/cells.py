@@ -6,37 +6,42 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 from paperlib import paths
 from paperlib.errors import SettingsError, choices
 
 
-def _tagged(path: Path, tag: str) -> list[str]:
+def tagged_code(cells: list[dict], tag: str) -> list[str]:
+    """The source of each code cell that has `tag`, without IPython's magics."""
+    return [
+        re.sub(r"(?m)^[%!].*", "", "".join(cell["source"]))
+        for cell in cells
+        if cell["cell_type"] == "code" and tag in cell["metadata"].get("tags", ())
+    ]
+
+
+def _read(path: Path, tag: str) -> list[str]:
     try:
-        cells = json.loads(path.read_bytes())["cells"]
+        return tagged_code(json.loads(path.read_bytes())["cells"], tag)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SettingsError(f"Can't read {path} as a notebook ({error}).") from error
-    code = (cell for cell in cells if cell["cell_type"] == "code")
-    return ["".join(cell["source"]) for cell in code if tag in cell["metadata"].get("tags", ())]
 
 
-def shipped() -> dict[str, Path]:
-    """Our notebooks that hold an experiment, by name."""
-    notebooks = sorted(paths.notebooks_folder().glob("*.ipynb"), key=lambda path: path.name)
-    return {path.stem: path for path in notebooks if _tagged(path, "experiment")}
+def shipped() -> list[str]:
+    """The names of our notebooks that hold an experiment."""
+    notebooks = paths.notebooks_folder().glob("*.ipynb")
+    return sorted(path.stem for path in notebooks if _read(path, "experiment"))
 
 
-def _execute(path: Path, tag: str, namespace: dict[str, Any]) -> None:
-    for number, source in enumerate(_tagged(path, tag), 1):
-        source = re.sub(r"(?m)^[%!].*", "", source)  # IPython's magics
+def _execute(path: Path, tag: str, namespace: dict[str, object]) -> None:
+    for number, source in enumerate(_read(path, tag), 1):
         name = f"<{path.name}, {tag} cell {number}>"
         linecache.cache[name] = (len(source), None, source.splitlines(True), name)  # for tracebacks
         exec(compile(source, name, "exec"), namespace)
 
 
-def _like(default: Any, name: str, given: Any) -> Any:
-    """A flag's text as the kind of value that the notebook has there."""
+def _converted(name: str, given: object, default: object) -> object:
+    """A flag's text as a number, a bool or a list, unless the notebook has text there."""
     if isinstance(default, str) or not isinstance(given, str):
         return given
     try:
@@ -45,26 +50,36 @@ def _like(default: Any, name: str, given: Any) -> Any:
         raise SettingsError(f"{name}={given!r} is not a value like {default!r}.") from None
 
 
-def experiment_of(notebook: str | Path, parameters: Mapping[str, Any] | None = None) -> Any:
-    """What a notebook's experiment cells define, such as its `PROFILES` and its `experiment`.
+def experiment_of(
+    notebook: str | Path, parameters: Mapping[str, object] | None = None
+) -> SimpleNamespace:
+    """Execute a notebook's `parameters` and `experiment` cells.
 
-    `notebook` is the name of one of ours, or a path that ends in .ipynb, whose code is then run.
+    Args:
+        notebook: the name of one of ours, such as "table2", or a path that ends in .ipynb.
+        parameters: values that replace those of its `parameters` cell.
+
+    Returns:
+        What those cells define, as attributes: `PROFILES`, `experiment` and any others.
     """
     path = Path(notebook).expanduser()
     if path.suffix != ".ipynb":
         path = paths.notebooks_folder() / f"{notebook}.ipynb"
-        if not path.is_file() or not _tagged(path, "experiment"):
+        if not path.is_file() or not _read(path, "experiment"):
             hint = choices(notebook, [*shipped(), "a notebook's path"])
             raise SettingsError(f"There is no experiment {str(notebook)!r}. {hint}")
-    namespace: dict[str, Any] = {"__name__": "__main__"}  # so that its functions can be sent
+
+    # As in Jupyter. Functions from __main__ are sent to workers whole, and not by their name.
+    namespace: dict[str, object] = {"__name__": "__main__"}
     _execute(path, "parameters", namespace)
     known = [name for name in namespace if not name.startswith("_")]
     for name, value in (parameters or {}).items():
         if name not in known:
             raise SettingsError(f"{path.stem} has no parameter {name!r}. {choices(name, known)}")
-        namespace[name] = _like(namespace[name], name, value)
+        namespace[name] = _converted(name, value, namespace[name])
+
     _execute(path, "experiment", namespace)
-    if not {"PROFILES", "experiment"} <= set(namespace):
+    if "PROFILES" not in namespace or "experiment" not in namespace:
         raise SettingsError(
             f"{path} must define PROFILES and experiment(plan, get) in cells that are tagged "
             '"experiment". See docs/experiments.md.'

@@ -2,16 +2,17 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from statistics import mean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from paperlib import paths
-from paperlib.errors import SettingsError, TimeIsUp, TrainingError, check_choice
+from paperlib.errors import TimeIsUp, TrainingError, check_choice
 from paperlib.notebook.cells import experiment_of, shipped
-from paperlib.notebook.plan import Plan, changed, parsed, plan_for, runner_for
+from paperlib.notebook.plan import Plan, Values, changed, entries, parsed, plan_for, runner_for
 from paperlib.runs.record import Record, score
 from paperlib.runs.status import Survey
 from paperlib.runs.store import Store
@@ -19,102 +20,105 @@ from paperlib.writing import write_whole
 
 
 class Work(NamedTuple):
+    """A notebook's `experiment`, and the plans to call it with. It is one line of `status`."""
+
     name: str
     profile: str
-    experiment: Callable[[Plan, Any], object]
-    plans: Sequence[Plan]
-    values: Mapping[str, Any]  # the parameters
+    experiment: Callable[..., object]
+    plans: list[Plan]
+    values: Values  # the parameters, for the runner
 
 
-def study(flags: Mapping[str, Any], stages: str = "") -> list[Work]:
-    """The plans that our notebooks list under STUDY, stage by stage."""
-    work: dict[int, list[Work]] = {}
+def _study(flags: Values, stages: str) -> Iterator[Work]:
+    """The plans that our notebooks list under STUDY: those of `stages`, or all in order."""
+    values = parsed(flags)
+    by_stage = defaultdict(list)
     for name in shipped():
-        if hasattr(experiment_of(name), "STUDY"):
-            page, values = experiment_of(name, flags), parsed(flags)
-            for stage, plans in page.STUDY.items():
-                plans = [changed(plan, values, page.PROFILES.values()) for plan in plans]
-                part = Work(f"stage {stage}: {name}", "cpu", page.experiment, plans, values)
-                work.setdefault(stage, []).append(part)
-    numbers = [str(stage) for stage in sorted(work)]
-    chosen = [check_choice("stages", s.strip(), numbers) for s in stages.split(",") if s.strip()]
-    return [part for stage in chosen or numbers for part in work[int(stage)]]
+        if not hasattr(experiment_of(name), "STUDY"):
+            continue  # before the flags are applied, since it may not have them
+        page = experiment_of(name, flags)
+        for stage, plans in page.STUDY.items():
+            plans = [changed(plan, values, page.PROFILES.values()) for plan in plans]
+            part = Work(f"stage {stage}: {name}", "cpu", page.experiment, plans, values)
+            by_stage[str(stage)].append(part)
+
+    every_stage = sorted(by_stage, key=int)
+    for stage in entries(stages) or every_stage:
+        yield from by_stage[check_choice("stages", stage, every_stage)]
 
 
-def _work(
-    names: Sequence[str], flags: Mapping[str, Any], stages: str, every: bool
-) -> Iterator[Work]:
-    """With `every`, an experiment comes at each of its profiles, unless one is named."""
-    if stages and "study" not in names:
-        raise SettingsError("Only the study has stages. Use: paperlib run study --stages 1,2")
+def work_for(names: list[str], flags: Values, stages: str, every_profile: bool) -> Iterator[Work]:
+    """What the command line's `names` stand for. Each is a notebook, or "study"."""
     for name in names:
         if name == "study":
-            yield from study(flags, stages)
+            yield from _study(flags, stages)
             continue
         page = experiment_of(name, flags)
         values = parsed(vars(page))
-        profiles = [values.get("profile", "quick")]
-        if every and "profile" not in flags:
+        if every_profile:
             profiles = [profile for profile in page.PROFILES if profile != "smoke"]
+        else:
+            profiles = [values.get("profile", "quick")]
         for profile in profiles:
             plan = plan_for(page.PROFILES, values | {"profile": profile})
             yield Work(Path(name).stem, profile, page.experiment, [plan], values)
 
 
 def _outcome(records: list[Record]) -> str:
-    if diverged := sum(bool(record.get("diverged")) for record in records):
-        return f"{diverged} of {len(records)} diverged"
+    """The mean score of one trial's seeds, in words."""
+    diverged = [record for record in records if record.get("diverged")]
+    if diverged:
+        return f"{len(diverged)} of {len(records)} diverged"
     part = "test" if "test" in records[0]["images"] else "validation"
     average = mean(score(record, part=part) for record in records)
     return f"final {part} {records[0]['metric']} {average:.2f} (n = {len(records)})"
 
 
-def run(
-    names: list[str], flags: dict[str, Any], stages: str, output: Path, name: str | None
-) -> int:
-    work = list(_work(list(shipped()) if names == ["all"] else names, flags, stages, every=False))
-    failed = False
-    with closing(runner_for(work[0].values, output=output, run=name)) as runner:
-        for experiment, plan in ((part.experiment, plan) for part in work for plan in part.plans):
+def run(work: list[Work], output: Path, run_name: str | None) -> int:
+    """Train what is missing, and print the scores. The result is 1 if a trial failed, else 0."""
+    exit_code = 0
+    calls = [(part.experiment, plan) for part in work for plan in part.plans]
+    with closing(runner_for(work[0].values, output=output, run=run_name)) as runner:
+        for experiment, plan in calls:
             try:
                 experiment(plan, runner)
             except TimeIsUp:
                 break
             except TrainingError as error:
                 print(f"paperlib: {error}", file=sys.stderr)
-                failed = True
-    repeats: dict[tuple[str, str], list[Record]] = {}  # the seeds of each trial
+                exit_code = 1
+
+    repeats = defaultdict(list)  # the records of trials that differ only in their seed
     for key, (trial, record) in runner.seen.items():
         if record:
             key_without_seed = key.rpartition("-")[0]
-            repeats.setdefault((key_without_seed, trial.label), []).append(record)
+            repeats[key_without_seed, trial.label].append(record)
     for (_, label), records in repeats.items():
         print(f"{label}: {_outcome(records)}")
     print(runner.report())
-    return int(failed)
+    return exit_code
 
 
-def status(
-    names: list[str], flags: dict[str, Any], stages: str, output: Path, name: str | None
-) -> int:
-    if names in ([], ["all"]):
-        names = [*shipped(), *["study"] * (flags.get("profile", "cpu") == "cpu")]
-    work = list(_work(names, flags, stages, every=True))
-    survey = Survey(Store(output), name)
-    line = "{:<36} {:<7} {:>5} {:>7} {:>7}".format
-    print(f"Trials in {output}\n{line('experiment', 'profile', 'done', 'partial', 'missing')}")
+def status(work: list[Work], output: Path, run_name: str | None) -> None:
+    """Print how many trials of each piece of work are done, partial and missing."""
+    survey = Survey(Store(output), run_name)
+    columns = "{:<36} {:<7} {:>5} {:>7} {:>7}"
+    print(f"Trials in {output}")
+    print(columns.format("experiment", "profile", "done", "partial", "missing"))
     for part in work:
         for plan in part.plans:
             part.experiment(plan, survey)
         *counts, searching = survey.take_counts()
-        print(
-            line(part.name, part.profile, *counts) + "  and more once rates are chosen" * searching
-        )
-    return 0
+        line = columns.format(part.name, part.profile, *counts)
+        if searching:
+            line += "  and more once rates are chosen"
+        print(line)
 
 
-def copy_notebooks(folder: Path) -> int:
-    sources, copied = sorted(paths.notebooks_folder().glob("*.ipynb")), 0
+def copy_notebooks(folder: Path) -> None:
+    """Copy our notebooks into `folder`. A file that is there already is kept."""
+    sources = sorted(paths.notebooks_folder().glob("*.ipynb"))
+    copied = 0
     for source in sources:
         target = folder / source.name
         if not os.path.lexists(target):
@@ -123,4 +127,3 @@ def copy_notebooks(folder: Path) -> int:
         elif not target.is_file() or target.read_bytes() != source.read_bytes():
             print(f"Kept your {target.name}, which differs. Move it away to get ours.")
     print(f"Copied {copied} of {len(sources)} notebooks to {folder}. Start with index.ipynb.")
-    return 0

@@ -7,8 +7,10 @@ source notebooks, and only in those two cases.
 """
 
 import os
+import re
 import stat
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,53 +18,60 @@ from paperlib import paths
 
 handler = None  # what the entry point names; no path starts with its prefix
 
-_VALUES_TAKEN = dict.fromkeys(["-p", "--parameters", "-r", "--parameters_raw"], 2) | dict.fromkeys(
-    [
-        *("-f", "--parameters_file", "-y", "--parameters_yaml", "-b", "--parameters_base64"),
-        *("-k", "--kernel", "-l", "--language", "--engine", "--cwd", "--log-level"),
-        *("--stdout-file", "--stderr-file", "--autosave-cell-every", "--execution-timeout"),
-        *("--start-timeout", "--start_timeout"),
-    ],
-    1,
+# papermill's options that are followed by two words, and by one. The rest stand alone.
+_TAKE_TWO = re.compile("-p|--parameters|-r|--parameters_raw")
+_TAKE_ONE = re.compile(
+    "-[fybkl]|--parameters_(file|yaml|base64)|--kernel|--language|--engine|--cwd|--log-level"
+    "|--std(out|err)-file|--autosave-cell-every|--execution-timeout|--start[-_]timeout"
 )
 
 
-def _positions(arguments: list[str]) -> list[int]:
+def is_papermill_command() -> bool:
+    """Whether this process is papermill's command line, and not a program that imports it."""
+    command = Path(sys.argv[0])
+    # While `python -m papermill` imports its package, the command is just "-m".
+    return command.stem in ("papermill", "-m") or command.parent.name == "papermill"
+
+
+def _path_positions() -> Iterator[int]:
     """Where the arguments that are neither options nor their values stand."""
-    found, index = [], 1
-    while index < len(arguments):
-        argument = arguments[index]
-        if argument == "-" or not argument.startswith("-"):
-            found.append(index)
-        index += 1 + _VALUES_TAKEN.get(argument, 0)
-    return found
+    at = 1
+    while at < len(sys.argv):
+        word = sys.argv[at]
+        if _TAKE_TWO.fullmatch(word):
+            at += 2
+        elif _TAKE_ONE.fullmatch(word):
+            at += 1
+        elif word == "-" or not word.startswith("-"):
+            yield at
+        at += 1
 
 
 def _supply_output_path() -> None:
-    command = Path(sys.argv[0])
-    positions = _positions(sys.argv)
-    if "papermill" not in (command.stem, command.parent.name) and sys.argv[0] != "-m":
-        return
+    positions = list(_path_positions())
     if not positions or {"-h", "--help", "--help-notebook"} & set(sys.argv):
         return
     source = Path(sys.argv[positions[0]]).resolve()
-    if not (
-        source.is_file()
-        and source.parent.name == "notebooks"
-        and paths.is_checkout(source.parents[1])
-    ):
+    root = source.parent.parent
+    if not (source.is_file() and source.parent.name == "notebooks" and paths.is_checkout(root)):
         return
-    os.environ["PAPERLIB_CHECKOUT"] = str(source.parents[1])  # the kernel may start elsewhere
-    if len(positions) == 1 and (sys.stdout.isatty() or stat.S_ISFIFO(os.fstat(0).st_mode)):
-        output = paths.output_folder() / "notebooks" / source.name
-        redirected = stat.S_ISREG(os.fstat(1).st_mode)  # `> out.ipynb` still gets the notebook
-        if not redirected:
+    os.environ["PAPERLIB_CHECKOUT"] = str(root)  # the kernel may start elsewhere
+
+    if len(positions) > 1:
+        output = Path(sys.argv[positions[1]])
+    elif sys.stdout.isatty() or stat.S_ISFIFO(os.fstat(0).st_mode):  # a pipe on standard input
+        if stat.S_ISREG(os.fstat(1).st_mode):  # `> out.ipynb` still gets the notebook
+            output = Path("-")
+        else:
+            output = paths.output_folder() / "notebooks" / source.name
             with suppress(OSError):  # papermill reports a folder that it can't write to
                 output.parent.mkdir(parents=True, exist_ok=True)
-        positions.append(positions[0] + 1)
-        sys.argv.insert(positions[1], "-" if redirected else str(output))
-    if len(positions) > 1 and sys.argv[positions[1]] != "-":
-        os.environ["PAPERLIB_EXECUTED_NOTEBOOK"] = str(Path(sys.argv[positions[1]]).absolute())
+        sys.argv.insert(positions[0] + 1, str(output))
+    else:
+        return
+    if output.name != "-":
+        os.environ["PAPERLIB_EXECUTED_NOTEBOOK"] = str(output.absolute())
 
 
-_supply_output_path()
+if is_papermill_command():
+    _supply_output_path()

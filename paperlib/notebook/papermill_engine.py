@@ -4,38 +4,36 @@ Stock papermill warns, and runs with the default. It loads this module as a plug
 ours if its metadata has the key "paperlib"; any other gets the stock engine's behaviour.
 """
 
-import ast
 import os
-import sys
-from pathlib import Path
+from symtable import symtable
 from typing import Any
 from unittest.mock import patch
 
+from nbformat import NotebookNode
 from papermill.engines import NBClientEngine, papermill_engines
 
 from paperlib.errors import SettingsError, choices
-
-
-def _check(notebook: Any, given: list[str]) -> None:
-    cells = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
-    lines = (line for cell in cells for line in cell.source.splitlines())
-    code = "\n".join(line for line in lines if not line.startswith(("%", "!")))
-    names = (node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name))
-    known = list(dict.fromkeys(name.id for name in names if isinstance(name.ctx, ast.Store)))
-    for name in given:
-        if name not in known and not name.startswith("PAPERMILL_"):
-            message = f"This notebook has no parameter {name!r}. {choices(name, known)}"
-            on_command_line = "papermill" in (Path(sys.argv[0]).stem, Path(sys.argv[0]).parent.name)
-            raise SystemExit(message) if on_command_line else SettingsError(message)
+from paperlib.notebook.cells import tagged_code
+from paperlib.notebook.papermill_default import is_papermill_command
 
 
 class Engine(NBClientEngine):
+    """papermill's own engine, which first checks the names of the parameters."""
+
     @classmethod
-    def execute_notebook(cls, nb: Any, *arguments: Any, **options: Any) -> Any:
+    def execute_notebook(cls, nb: NotebookNode, *arguments: Any, **options: Any) -> NotebookNode:
         if "paperlib" not in nb.metadata:
             return super().execute_notebook(nb, *arguments, **options)
-        given = list(nb.metadata.papermill.get("parameters", {}))
-        _check(nb, given)
+
+        code = "\n".join(tagged_code(nb.cells, "parameters"))
+        symbols = symtable(code, "parameters", "exec").get_symbols()
+        known = [symbol.get_name() for symbol in symbols if symbol.is_assigned()]
+        given = nb.metadata.papermill.get("parameters", {})
+        for name in given:
+            if name not in known and not name.startswith("PAPERMILL_"):
+                error = SystemExit if is_papermill_command() else SettingsError  # no traceback
+                raise error(f"This notebook has no parameter {name!r}. {choices(name, known)}")
+
         with patch.dict(os.environ):
             if "profile" in given:
                 os.environ.pop("PAPERLIB_SMOKE", None)  # it only changes the default

@@ -1,15 +1,20 @@
 """A profile's real values, and how a notebook's parameters change them."""
 
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from paperlib.data.selection import Data
-from paperlib.errors import SettingsError, check_choice, choices
+from paperlib.errors import SettingsError, check_choice
 from paperlib.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    from paperlib.runs.run import Runner
+
+Values = dict[str, Any]  # parameters, by name
 
 # Each parameter that a notebook may have: its kind, and its meaning.
 PARAMETERS: dict[str, tuple[type, str]] = {
@@ -33,12 +38,26 @@ PARAMETERS: dict[str, tuple[type, str]] = {
     "trials_per_gpu": (int, "trials that share each GPU's process"),
     "minutes": (float, "stop after this long; run again to go on"),
 }
-_OF_A_RUN = ("device", "backend", "workers", "trials_per_gpu", "minutes", "images")
+_FOR_THE_RUNNER = ("device", "backend", "workers", "trials_per_gpu", "minutes", "images")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The values that an experiment is run with. What they mean is up to the experiment."""
+    """The values that an experiment is run with. What they mean is up to the experiment.
+
+    Args:
+        data: the data set, and how much of it to use.
+        recipe: how to train.
+        width: multiplies the network's filters and units.
+        seeds: one for each trial of a variant.
+        variants: the names of what is compared.
+        networks: for a table with several networks, their names.
+        datasets: for a table with several data sets. Each takes the place of `data`'s name.
+        rates: the learning rates to try, for all variants or for each.
+        beyond: for each variant, a lower and a higher rate to try if its search ends at an edge.
+        weights: a file of pretrained weights.
+        options: whatever else the experiment needs.
+    """
 
     data: Data
     recipe: Recipe
@@ -46,105 +65,120 @@ class Plan:
     seeds: Sequence[int] = (0,)
     variants: Sequence[str] = ()
     networks: Sequence[str] = ()
-    datasets: Sequence[str] = ()  # for a table with several; each takes the place of data's name
-    rates: Sequence[float] | Mapping[str, Sequence[float]] = ()  # for all, or by variant
-    beyond: Mapping[str, tuple[float, float]] | None = None  # see `tune`
+    datasets: Sequence[str] = ()
+    rates: Sequence[float] | Mapping[str, Sequence[float]] = ()
+    beyond: Mapping[str, tuple[float, float]] | None = None
     weights: str = ""
-    options: Mapping[str, Any] = field(default_factory=dict)  # whatever else the experiment needs
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def rates_by_variant(self) -> dict[str, Sequence[float]]:
-        """As `tune` takes them. A variant that has none gets the recipe's rate."""
+        """Each variant's rates, as `tune` takes them. One that has none gets the recipe's rate."""
         rates = self.rates
-        by_name = rates if isinstance(rates, Mapping) else dict.fromkeys(self.variants, rates)
-        return {name: by_name.get(name) or [self.recipe.rate] for name in self.variants}
+        if not isinstance(rates, Mapping):
+            rates = dict.fromkeys(self.variants, rates)
+        return {name: rates.get(name) or [self.recipe.rate] for name in self.variants}
 
 
-def _number(name: str, given: Any, kind: type) -> Any:
-    try:
-        value = math.nan if isinstance(given, bool) else float(given)
-    except (TypeError, ValueError):
-        value = math.nan
-    if not 0 <= value < 2**31 or (kind is int and not value.is_integer()):
-        what = "a whole number" if kind is int else "a number"
-        raise SettingsError(f"{name}={given!r} is not valid. Allowed: {what}, 0 or more.")
-    return kind(value)
+def _number(name: str, given: Any, kind: type) -> float:
+    with suppress(TypeError, ValueError):
+        value = float(given)
+        if 0 <= value < 2**31 and kind(value) == value and not isinstance(given, bool):
+            return kind(value)
+    what = "a whole number" if kind is int else "a number"
+    raise SettingsError(f"{name}={given!r} is not valid. Allowed: {what}, 0 or more.")
 
 
-def parsed(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are set, each in its own kind: papermill and argparse may deliver text."""
+def parsed(parameters: Mapping[str, Any]) -> Values:
+    """The `PARAMETERS` that are set, each in its own kind: papermill and argparse may give text."""
     values = {}
     for name, (kind, _) in PARAMETERS.items():
-        if (value := parameters.get(name)) is None or value == "":
+        value = parameters.get(name)
+        if value is None or value == "":
             continue
-        if kind is str:
-            value = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-        elif not (value := _number(name, value, kind)) and name not in ("seed", "trials_per_gpu"):
-            continue  # 0 leaves it to the profile
-        values[name] = value
+        if kind is not str:
+            value = _number(name, value, kind)
+        elif isinstance(value, list | tuple):
+            value = ",".join(map(str, value))
+        else:
+            value = str(value)
+        if value != 0 or name in ("seed", "trials_per_gpu"):  # any other 0 leaves it to the profile
+            values[name] = value
     return values
 
 
-def _entries(text: str) -> list[str]:
-    return list(dict.fromkeys(entry.strip() for entry in text.split(",") if entry.strip()))
+def entries(text: str) -> list[str]:
+    """What stands between the commas of `text`, without repeats."""
+    stripped = map(str.strip, text.split(","))
+    return list(dict.fromkeys(filter(None, stripped)))
 
 
-def _spelled(name: str, text: str, allowed: Iterable[str]) -> list[str]:
-    spelling = {entry.lower(): entry for entry in allowed}
-    given = [entry.lstrip("+") for entry in _entries(text)]
-    for entry in given or [text]:
-        if entry.lower() not in spelling:
-            raise SettingsError(f"{name} has {entry!r}. {choices(entry, spelling.values())}")
-    return list(dict.fromkeys(spelling[entry.lower()] for entry in given))
+def changed(plan: Plan, values: Values, profiles: Iterable[Plan]) -> Plan:
+    """`plan` with the `parsed` parameters applied. They may name any variant of `profiles`."""
 
+    def fields(**parameters: str) -> Values:
+        """Given field="parameter", the value for each field whose parameter is set."""
+        return {field: values[name] for field, name in parameters.items() if name in values}
 
-def changed(plan: Plan, values: Mapping[str, Any], profiles: Iterable[Plan] = ()) -> Plan:
-    """`plan` under `parsed` parameters, which may name any variant or network of `profiles`."""
+    data = fields(name="dataset", train="images", validation="validation", image_size="image_size")
+    recipe = fields(epochs="epochs", precision="precision")
+    changes = fields(width="width", weights="weights")
 
-    def picked(**names: str) -> dict[str, Any]:
-        return {target: values[name] for target, name in names.items() if name in values}
+    if "dataset" in values:
+        dataset = values["dataset"]
+        if dataset != plan.data.name:
+            data["stand_in"] = False  # generated images stand in only for the plan's own data
+        if plan.datasets:
+            is_path = Path(dataset).expanduser().exists()  # then a comma is part of its name
+            changes["datasets"] = [dataset] if is_path else entries(dataset)
 
-    data = picked(name="dataset", train="images", validation="validation", image_size="image_size")
-    changes = picked(width="width", weights="weights")
-    if "dataset" in values and values["dataset"] != plan.data.name:
-        data["stand_in"] = False
-    if "dataset" in values and plan.datasets:
-        is_path = Path(values["dataset"]).expanduser().exists()
-        changes["datasets"] = [values["dataset"]] if is_path else _entries(values["dataset"])
     if "seed" in values or "trials" in values:
         first = values.get("seed", plan.seeds[0])
         changes["seeds"] = range(first, first + values.get("trials", len(plan.seeds)))
-    for name in {"variants", "networks"} & set(values):
-        allowed = (entry for profile in (plan, *profiles) for entry in getattr(profile, name))
-        changes[name] = _spelled(name, values[name], allowed)
+
+    for name in ("variants", "networks"):
+        if name in values:
+            plans = (plan, *profiles)
+            known = dict.fromkeys(entry for each in plans for entry in getattr(each, name))
+            given = entries(values[name]) or [values[name]]  # a lone comma is refused below
+            changes[name] = [check_choice(name, entry, known) for entry in given]
+
     if "rates" in values:
-        rates = sorted({_number("rates", rate, float) for rate in _entries(values["rates"])})
+        rates = sorted({_number("rates", rate, float) for rate in entries(values["rates"])})
         if not rates or 0 in rates:
             raise SettingsError("rates must be above 0, as in 0.01,0.03.")
-        changes |= {"rates": rates, "beyond": None}
-    recipe = picked(epochs="epochs", precision="precision")
+        changes.update(rates=rates, beyond=None)
+
     return replace(
         plan, data=replace(plan.data, **data), recipe=replace(plan.recipe, **recipe), **changes
     )
 
 
-def plan_for(profiles: Mapping[str, Plan], values: Mapping[str, Any]) -> Plan:
+def plan_for(profiles: Mapping[str, Plan], values: Values) -> Plan:
+    """The profile that the `parsed` parameters name, with the rest of them applied."""
     profile = check_choice("profile", values.get("profile", "quick"), profiles)
     return changed(profiles[profile], values, profiles.values())
 
 
-def runner_for(values: Mapping[str, Any], **options: Any) -> Any:
+def runner_for(values: Values, **options: Any) -> "Runner":
+    """A runner on the devices, and under the limits, that the `parsed` parameters ask for."""
     from paperlib.runs.run import Runner  # torch loads only once the values are valid
 
-    return Runner(**{name: values[name] for name in _OF_A_RUN if name in values} | options)
+    return Runner(**{name: values[name] for name in _FOR_THE_RUNNER if name in values}, **options)
 
 
 def choose(
-    profiles: Mapping[str, Plan], parameters: Mapping[str, Any], run: str | None = None
-) -> tuple[Plan, Any]:
-    """The plan that `parameters` ask for, and a function that trains trials as they ask.
+    profiles: Mapping[str, Plan], parameters: Mapping[str, object], run: str | None = None
+) -> tuple[Plan, "Runner"]:
+    """Turn a notebook's parameters into the two arguments of its `experiment`.
 
-    A notebook passes its globals(). Trials with your own code are reused only under a `run` name.
+    Args:
+        profiles: the notebook's plans, by name.
+        parameters: the notebook's `globals()`, or any mapping. Other names in it are ignored.
+        run: a name under which trials with code of your own are reused.
+
+    Returns:
+        The plan that the parameters ask for, and a function that trains a list of trials.
     """
     values = parsed(parameters)
     # nbval can't pass parameters. papermill drops this variable when it is given a profile.

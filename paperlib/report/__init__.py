@@ -3,8 +3,16 @@
 from paperlib.report.claims import Claim, all_claims, audited, claims_table, judged
 from paperlib.report.exhibits import Exhibits, show_checks, show_claims
 from paperlib.report.intervals import Estimate, by_variant, difference, mean
-from paperlib.report.plots import color, panels, plot_estimates, plot_variants, shades, use_style
-from paperlib.report.summaries import describe, search_table, summary
+from paperlib.report.plots import (
+    color,
+    panels,
+    plot_estimates,
+    plot_mean,
+    plot_variants,
+    shades,
+    use_style,
+)
+from paperlib.report.summaries import describe, predictions_of, search_table, summary
 
 __all__ = [
     "Claim",
@@ -21,7 +29,9 @@ __all__ = [
     "mean",
     "panels",
     "plot_estimates",
+    "plot_mean",
     "plot_variants",
+    "predictions_of",
     "search_table",
     "shades",
     "show_checks",

@@ -1,8 +1,6 @@
 """Showing a notebook's tables, figures and claims, and saving them."""
 
-import io
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
@@ -13,9 +11,10 @@ from matplotlib.figure import Figure
 from paperlib import paths
 from paperlib.report import tables
 from paperlib.report.claims import Claim, as_json, claims_table
-from paperlib.report.summaries import describe
+from paperlib.report.plots import plot_variants, rendered
+from paperlib.report.summaries import describe, search_table, summary
 from paperlib.runs.trial import digest
-from paperlib.screen import is_headless, say
+from paperlib.screen import say, say_on_terminal
 from paperlib.writing import write_whole
 
 OPEN_CLAIMS = 8  # more are folded away
@@ -28,59 +27,110 @@ def _display(html: str, text: str, **metadata: object) -> None:
 
 
 class Exhibits:
-    """With no `run`, what is recorded: a rebuild saves it in results/tables/ and figures/.
+    """Shows tables and figures in a notebook, and saves them.
 
-    With the rows of a `run` of yours, it is saved in your output folder, named after those trials.
+    Args:
+        run: the rows of a run of yours. Its files go to your output folder, under a name that
+            no other run has. Without it the exhibits are of our records, and only a rebuild
+            saves them, in results/tables/ and figures/.
     """
 
     def __init__(self, run: pd.DataFrame | None = None) -> None:
-        self.yours, self.suffix, self.note = run is not None, "", ""
-        self.folders: tuple[Path, Path] | None = None
-        if run is not None:
-            self.folders = paths.output_folder() / "tables", paths.output_folder() / "figures"
-            self.suffix = "_" + digest([record["key"] for record in run.record])[:6]
-            self.note = f" Your run: {describe(run)}."
-            self.note += " With one seed, any difference may be noise." * (run.seed.nunique() == 1)
-            if executed := os.environ.pop("PAPERLIB_EXECUTED_NOTEBOOK", None):
-                say(f"Executed notebook: {executed}")
-        elif os.environ.get("PAPERLIB_REBUILD"):
-            results = paths.results_folder()
-            self.folders = results / "tables", results.parent / "figures"
+        self._yours = run is not None
+        self._saves = self._yours or os.environ.get("PAPERLIB_REBUILD")
+        self._suffix = ""  # of each file's name
+        self._note = ""  # ends each caption
+        if run is None:
+            self._tables = paths.results_folder() / "tables"
+            self._figures = paths.results_folder().parent / "figures"
+            return
+        self._tables = paths.output_folder() / "tables"
+        self._figures = paths.output_folder() / "figures"
+        self._suffix = "_" + digest([record["key"] for record in run.record])[:6]
+        self._note = f" Your run: {describe(run)}."
+        if run.seed.nunique() == 1:
+            self._note += " With one seed, any difference may be noise."
+        executed = os.environ.pop("PAPERLIB_EXECUTED_NOTEBOOK", None)  # so it is said only once
+        if executed:
+            say(f"Executed notebook: {executed}")
 
-    def _save(self, folder: Path, name: str, files: Mapping[str, bytes]) -> None:
-        stem = folder / f"{name}{self.suffix}"
+    def _save(self, folder: Path, name: str, **files: bytes) -> None:
+        """Write a file for each ending, as in png=..., pdf=..."""
+        stem = folder / f"{name}{self._suffix}"
         for ending, content in files.items():
             write_whole(Path(f"{stem}.{ending}"), content, writer=f".{os.getpid()}")
-        if self.yours:
+        if self._yours:
             say(f"Saved {stem}.{' and .'.join(files)}")
 
     def table(self, table: pd.DataFrame, name: str, caption: str, digits: int = 2) -> None:
-        """Show it, and save it as CSV and LaTeX unless `name` is ""."""
-        caption += self.note
+        """Show a table under its caption, and save it as CSV and LaTeX.
+
+        Args:
+            table: its index is shown only if it has a name.
+            name: of its files, or "" to save none.
+            caption: plain text.
+            digits: how many decimals to show.
+        """
+        caption += self._note
         text = tables.to_text(table, caption, digits)
         _display(tables.to_html(table, caption, digits), text)
-        if self.yours and is_headless():
-            print(f"\n{text}", file=sys.__stderr__, flush=True)
-        if self.folders and name:
-            csv, latex = tables.to_csv(table, digits), tables.to_latex(table, caption, digits)
-            self._save(self.folders[0], name, {"csv": csv.encode(), "tex": latex.encode()})
+        if self._yours:
+            say_on_terminal(text)
+        if self._saves and name:
+            csv = tables.to_csv(table, digits)
+            latex = tables.to_latex(table, caption, digits)
+            self._save(self._tables, name, csv=csv.encode(), tex=latex.encode())
 
     def figure(self, figure: Figure, name: str, caption: str) -> None:
-        """Show it above its caption, and save it as PNG and PDF."""
+        """Show a figure above its caption, and save it as PNG and PDF.
+
+        Args:
+            figure: as from `panels`.
+            name: of its files.
+            caption: plain text, which is also the picture's alternative text.
+        """
         from IPython.display import Image, display
 
-        figure.savefig(png := io.BytesIO(), format="png", dpi=160)
-        caption += self.note
-        display(Image(png.getvalue(), alt=caption))
+        caption += self._note
+        png = rendered(figure, format="png", dpi=160)
+        display(Image(png, alt=caption))
         _display(f'<p class="tex2jax_ignore mathjax_ignore"><i>{escape(caption)}</i></p>', caption)
-        if self.folders:
-            figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
-            self._save(self.folders[1], name, {"png": png.getvalue(), "pdf": pdf.getvalue()})
+        if self._saves:
+            pdf = rendered(figure, format="pdf", metadata={"CreationDate": None})
+            self._save(self._figures, name, png=png, pdf=pdf)
+
+    def test_errors(
+        self,
+        search: pd.DataFrame,
+        trials: pd.DataFrame,
+        name: str,
+        caption: str,
+        paper: Mapping[str, float] | None = None,
+    ) -> None:
+        """Show the variants' test errors as a figure and a table, and any search for their rates.
+
+        Args:
+            search: the rows of the search, as `tune` returns them. It may be empty.
+            trials: the rows of the trials that followed.
+            name: of the files.
+            caption: of the figure.
+            paper: the paper's error for each variant that has one.
+        """
+        self.figure(plot_variants(trials, paper=paper), name, caption)
+        self.table(summary(trials, paper=paper), name, "Test error in percent.")
+        if len(search):
+            caption = "Validation accuracy in percent at each learning rate."
+            self.table(search_table(search), f"{name}_validation", caption)
 
 
 def show_claims(claims: Sequence[Claim]) -> None:
-    """Their numbers ride along in the output, where a rebuild collects them."""
-    table, caption = claims_table(claims), "The paper's claims, and our verdicts."
+    """Show a page's claims. A rebuild collects them from the output's metadata.
+
+    Args:
+        claims: as from `judged` and `audited`.
+    """
+    table = claims_table(claims)
+    caption = "The paper's claims, and our verdicts."
     html = tables.to_html(table, caption)
     if len(claims) > OPEN_CLAIMS:
         html = f"<details><summary>All {len(claims)} claims</summary>{html}</details>"
@@ -88,6 +138,10 @@ def show_claims(claims: Sequence[Claim]) -> None:
 
 
 def show_checks(checks: Mapping[str, object]) -> None:
-    """Facts about a run. They stop nothing, but nbval holds the tests' own run to them."""
+    """Print yes or NO for each fact about a run. A NO stops nothing, but fails the tests' own run.
+
+    Args:
+        checks: each fact in words, and whether it holds.
+    """
     for fact, holds in checks.items():
         print(f"{fact}: {'yes' if holds else 'NO'}")

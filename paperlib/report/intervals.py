@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,13 @@ from scipy import special
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean and half the width of its interval, which is NaN for fewer than two values.
+    """A mean within its interval. It formats as "1.23 ± 0.04".
 
-    If any of the `n` trials diverged there is no mean, since the survivors' would flatter them.
+    Args:
+        mean: NaN if any trial diverged, since the survivors' mean would flatter them.
+        margin: half the width of the interval, or NaN for fewer than two values.
+        n: the number of trials.
+        diverged: how many of them diverged.
     """
 
     mean: float
@@ -48,31 +51,57 @@ def _margin(variance: float, freedom: float, level: float) -> float:
 
 
 def mean(values: Iterable[float], level: float = 0.95) -> Estimate:
-    """With Student's t interval."""
+    """Estimate a mean, with Student's t interval.
+
+    Args:
+        values: one for each seed. NaN stands for a trial that diverged.
+        level: the interval's confidence.
+
+    Returns:
+        The mean and its margin.
+    """
     sample = np.array(list(values), float)
-    n, diverged = len(sample), int(np.isnan(sample).sum())
+    n = len(sample)
+    diverged = int(np.isnan(sample).sum())
     if diverged or not n:
         return Estimate(math.nan, math.nan, n, diverged)
     margin = _margin(sample.var(ddof=1) / n, n - 1, level) if n > 1 else math.nan
     return Estimate(float(sample.mean()), margin, n)
 
 
-def difference(first: Any, second: Any, level: float = 0.95) -> Estimate:
-    """`first` less `second`, over the seeds (the index, or the positions) that both have.
+def difference(first: Iterable[float], second: Iterable[float], level: float = 0.95) -> Estimate:
+    """Estimate `first` − `second`, over the seeds that both have.
 
     The interval is the wider of the paired one and Welch's: with few seeds, a chance correlation
-    makes the first too narrow.
+    makes the paired one too narrow.
+
+    Args:
+        first: a Series by seed, as from `by_variant`, or a list that is matched by position.
+        second: likewise.
+        level: the interval's confidence.
+
+    Returns:
+        The mean difference and its margin.
     """
-    first, second = pd.Series(first, dtype=float).align(pd.Series(second, dtype=float), "inner")
-    paired = mean(first - second, level)
-    if math.isnan(paired.margin) or not (variance := first.var() + second.var()):
+    a, b = pd.Series(first, dtype=float).align(pd.Series(second, dtype=float), "inner")
+    paired = mean(a - b, level)
+    variance = a.var() + b.var()
+    if math.isnan(paired.margin) or not variance:
         return paired
-    freedom = (paired.n - 1) * variance**2 / (first.var() ** 2 + second.var() ** 2)
+    freedom = (paired.n - 1) * variance**2 / (a.var() ** 2 + b.var() ** 2)
     welch = _margin(variance / paired.n, freedom, level)
     return Estimate(paired.mean, max(paired.margin, welch), paired.n)
 
 
-def by_variant(trials: pd.DataFrame, column: str) -> dict[Any, pd.Series]:
-    """Each variant's values by seed. A variant that has no trial gives an empty Series."""
+def by_variant(trials: pd.DataFrame, column: str) -> dict[str, pd.Series]:
+    """Split one column by variant.
+
+    Args:
+        trials: a row for each trial, as from `run` or `recorded`.
+        column: such as "error" or "final".
+
+    Returns:
+        Each variant's values by seed. Looking up any other variant gives an empty Series.
+    """
     groups = trials.set_index("seed").groupby("variant", sort=False)[column]
     return defaultdict(lambda: pd.Series(dtype=float), list(groups))

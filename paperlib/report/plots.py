@@ -46,48 +46,108 @@ _STYLE: dict[Any, Any] = {
 
 
 def color(name: object) -> str:
-    """Of a variant, a merge, or the "paper". Anything else is slate."""
+    """Give a variant the colour that it has in every figure.
+
+    Args:
+        name: a variant, a merge, or "paper".
+
+    Returns:
+        A colour as "#RRGGBB". Any other name gets slate grey.
+    """
     return _COLORS.get(str(name), _OTHER)
 
 
-def shades(count: int) -> list[Any]:
-    """For things in an order, such as layers or branches: from light to dark."""
+def shades(count: int) -> list[np.ndarray]:
+    """Make colours for things in an order, such as layers or branches.
+
+    Args:
+        count: how many.
+
+    Returns:
+        Purples from light to dark, as RGBA.
+    """
     return list(matplotlib.colormaps["Purples"](np.linspace(0.45, 1, count)))
 
 
 def use_style() -> None:
+    """Give our style to all of matplotlib's figures from now on."""
     matplotlib.rcParams.update(_STYLE)
 
 
 def style() -> AbstractContextManager[None]:
-    """For one figure, in a program whose own style must stay."""
+    """Our style for the figures of one block, in a program whose own style must stay."""
     return matplotlib.rc_context(_STYLE)
 
 
-class _Shown(Figure):
+def rendered(figure: Figure, **options: Any) -> bytes:
+    """The file that `figure.savefig` writes with these options."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, **options)
+    return buffer.getvalue()
+
+
+class _NotebookFigure(Figure):
     def _repr_png_(self) -> bytes:
         """Jupyter draws a plain Figure only after pyplot has been used."""
-        self.savefig(buffer := io.BytesIO(), format="png", dpi=100)
-        return buffer.getvalue()
+        return rendered(self, format="png", dpi=100)
 
 
 def panels(
     rows: int = 1, columns: int = 1, height: float = 3.2, **options: Any
 ) -> tuple[Figure, Any]:
-    """A figure of the standard width, and its axes."""
-    figure = _Shown(figsize=(9, height), layout="constrained")
+    """Make a figure of our standard width.
+
+    Args:
+        rows: of panels.
+        columns: of panels.
+        height: in inches.
+        options: for `Figure.subplots`, such as `sharey`.
+
+    Returns:
+        The figure, and its axes: one, or an array of them.
+    """
+    figure = _NotebookFigure(figsize=(9, height), layout="constrained")
     return figure, figure.subplots(rows, columns, **options)
 
 
-def plot_estimates(
-    axes: Axes, estimates: Mapping[Any, Estimate], paper: Mapping[Any, float] | None = None
+def plot_mean(
+    axes: Axes,
+    x: float,
+    values: pd.Series,
+    ink: str,
+    offset: tuple[float, float] = (0.06, 0),
+    va: str = "center",
 ) -> None:
-    """A row for each name: its mean within its interval, and a star at the paper's value."""
-    names, paper = [], paper or {}
+    """Draw the mean of some percentages in its 95% interval, and write it beside the dot.
+
+    Args:
+        axes: where to draw.
+        x: the dot's place along the horizontal axis.
+        values: one for each seed.
+        ink: the colour.
+        offset: from the dot to the text, in the units of the axes.
+        va: the text's vertical alignment.
+    """
+    found = mean(values)
+    axes.errorbar(x, found.mean, found.margin, fmt="o", ms=8, lw=2, color=ink)
+    axes.text(x + offset[0], found.mean + offset[1], f"{found.mean:.2f}%", va=va, color=ink)
+
+
+def plot_estimates(
+    axes: Axes, estimates: Mapping[str, Estimate], paper: Mapping[str, float] | None = None
+) -> None:
+    """Draw a row for each estimate: a dot at its mean, within its interval.
+
+    Args:
+        axes: where to draw.
+        estimates: by the names that label their rows.
+        paper: the paper's value for any of those names, drawn as a star.
+    """
+    names = []
     for row, (name, ours) in enumerate(estimates.items()):
-        reach = None if np.isnan(ours.margin) else ours.margin
-        axes.errorbar(ours.mean, row, xerr=reach, fmt="o", color=color(name), lw=2, ms=6)
-        if name in paper:
+        margin = None if np.isnan(ours.margin) else ours.margin
+        axes.errorbar(ours.mean, row, xerr=margin, fmt="o", color=color(name), lw=2, ms=6)
+        if paper and name in paper:
             axes.plot(paper[name], row - 0.25, "*", color=color("paper"), ms=9)
         names.append(f"{name} ({ours})" if ours.diverged else str(name))
     axes.set_yticks(range(len(names)), names, parse_math=False)  # a user's name stays text
@@ -102,19 +162,33 @@ def plot_variants(
     paper: Mapping[str, float] | None = None,
     label: str = "test error (%)",
 ) -> Figure:
-    """How far each variant lies from `reference` or, if it was not compared, where it lies."""
-    values, paper = by_variant(trials, column), paper or {}
+    """Plot how far each variant lies from a reference or, without one, where it lies.
+
+    Args:
+        trials: a row for each trial, as from `run` or `recorded`.
+        column: the score to show.
+        reference: the variant that the others are compared with.
+        paper: the paper's score for each variant that has one.
+        label: the score's name, for the axis.
+
+    Returns:
+        The figure, with 95% intervals over seeds.
+    """
+    values = by_variant(trials, column)
     others = [name for name in values if name != reference]
     figure, axes = panels(height=1.1 + 0.45 * len(values))
     if reference in values and others:
         gaps = {name: difference(values[name], values[reference]) for name in others}
-        stated = {name: x - paper[reference] for name, x in paper.items() if reference in paper}
-        plot_estimates(axes, gaps, stated)
+        papers_gaps = {}
+        if paper and reference in paper:
+            papers_gaps = {name: score - paper[reference] for name, score in paper.items()}
+        plot_estimates(axes, gaps, papers_gaps)
         axes.axvline(0, color=color("baseline"), lw=1.2)
         axes.set_xlabel(f"{label}, less that of {reference}", parse_math=False)
     else:
         plot_estimates(axes, {name: mean(own) for name, own in values.items()}, paper)
         axes.set_xlabel(label)
-    if stars := [line for line in axes.lines if line.get_marker() == "*"]:
+    stars = [line for line in axes.lines if line.get_marker() == "*"]
+    if stars:
         figure.legend(stars[:1], ["the paper"], loc="outside upper right")
     return figure

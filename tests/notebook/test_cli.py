@@ -62,10 +62,7 @@ def test_minutes_stops_with_a_checkpoint_and_the_next_run_goes_on(paperlib, tmp_
 
 MINE = """%matplotlib inline
 from torch import nn
-from paperlib import Data
-from paperlib import Plan
-from paperlib import Recipe
-from paperlib import Trial
+from paperlib import Data, Plan, Recipe, Trial
 
 PROFILES = {"quick": Plan(Data("mnist", 200, 100), Recipe(epochs=1))}
 
@@ -149,6 +146,9 @@ def test_paper_refuses_partial_data_and_others_state_its_size(paperlib, tmp_path
         ("run table2 --device cuda:99", "Allowed here: auto, cpu"),
         ("run table2 --backend slurm", "Allowed: local, ray"),
         ("run table2 --variants equl", "Did you mean 'equal'?"),
+        ("run sb_table1 --variants sb", "Allowed: baseline, DO, BN"),
+        ("run table2 --variants ,", "variants=',' is not valid"),
+        ("run table2 --units", "Give a parameter as --name value"),
         ("run table2 --rates 0.1", "table2 has no parameter 'rates'"),
         ("run sb_table1 --rates 0", "rates must be above 0"),
         ("run sb_table5 --weights vgg.pth", "Set width to 1"),

@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import ttest_ind, ttest_rel
@@ -22,6 +23,7 @@ from paperlib.report import (
     judged,
     mean,
     plot_variants,
+    predictions_of,
     summary,
 )
 
@@ -85,6 +87,15 @@ def test_verdicts_on_a_printed_difference_of_a_third(ours, sized, direction_only
 def test_an_audit_matches_to_the_papers_digits():
     assert audited("", "", 99.79, 99.7917, 2).verdict == "matches"
     assert audited("", "", 99.79, 99.7917, 3).verdict == "does not match"
+
+
+def test_predictions_are_the_labels_but_for_an_epochs_mistakes():
+    wrong = {"1": {"indices": [], "predictions": []}, "2": {"indices": [0], "predictions": [9]}}
+    record = {"wrong": wrong, "epochs": {"best": 1, "final": 2}, "images": {"test": 2}}
+    trials = pd.DataFrame({"record": [record]})
+    labels = np.array([7, 2, 1])
+    assert predictions_of(trials, labels, "final").tolist() == [[9, 2]]
+    assert predictions_of(trials, labels).tolist() == [[7, 2]]
 
 
 @pytest.fixture(scope="module")
