@@ -76,6 +76,12 @@ def test_open_cells_are_short(name):
 
 
 @every_page
+def test_even_a_folded_cell_has_at_most_60_lines(name):
+    for cell in code(name):
+        assert len(cell.source.splitlines()) <= 60, cell.source
+
+
+@every_page
 def test_a_readers_run_is_checked_by_nbval_and_stopped_by_no_assertion(name):
     yours = [cell for cell in code(name) if "your-run" in tags(cell)]
     assert not any(re.search(r"(?m)^\s*assert ", cell.source) for cell in yours)
