@@ -15,8 +15,8 @@ from paperlib import Data, load_dataset, paths, recorded
 from paperlib.errors import DataMissingError
 from paperlib.hfc import authors
 from paperlib.runs.inputs import Inputs
-from paperlib.runs.run import Runner
-from paperlib.runs.status import Survey
+from paperlib.runs.runner import Runner
+from paperlib.runs.status import TrialCounter
 from paperlib.runs.store import Store
 
 
@@ -35,6 +35,7 @@ def _search(predictions: np.ndarray, labels: np.ndarray, cache: str) -> str:
 
 
 def ensemble_search() -> str:
+    """The time and memory of a search over the HFC authors' 32 models, in a new process."""
     labels = load_dataset("mnist").test_labels.numpy()
     try:
         predictions = authors.predictions("random", labels).to_numpy()
@@ -52,11 +53,12 @@ def large_store(count: int = 3000) -> str:
     history = {name: (values * 300)[:300] for name, values in record["history"].items()}
     trials = [replace(HFC, seed=seed) for seed in range(count)]
     with tempfile.TemporaryDirectory() as root, patch("paperlib.runs.inputs.edition", str):
-        store, inputs = Store(Path(root)), Inputs({})
+        store = Store(Path(root))
+        inputs = Inputs({})
         for job in (inputs.job(trial, "") for trial in trials):
             store.write(record | {"key": job.key, "spec": job.trial.spec(), "history": history})
         found: list[int] = []
-        status = cpu_seconds(lambda: found.append(len(Survey(store, None)(trials))))
+        status = cpu_seconds(lambda: found.append(len(TrialCounter(store, None)(trials))))
         with patch.object(paths, "results_folder", lambda: store.root):
             reading = cpu_seconds(lambda: found.append(len(recorded(trials))))
     assert found == [count, count]
@@ -64,7 +66,9 @@ def large_store(count: int = 3000) -> str:
 
 
 def long_run(counts: tuple[int, ...] = (50, 150, 300)) -> str:
-    small, figures = scaled(HFC, 1 / 8, Data("mnist", 120, 120), epochs=1), []
+    """The memory of a run and its worker after each of `counts` small trials."""
+    small = scaled(HFC, 1 / 8, Data("mnist", 120, 120), epochs=1)
+    figures = []
     with tempfile.TemporaryDirectory() as root:
         runner = Runner("cpu", workers=1, output=root)
         for count in counts:  # one worker trains them all
@@ -77,6 +81,7 @@ def long_run(counts: tuple[int, ...] = (50, 150, 300)) -> str:
 
 
 def main() -> None:
+    """Print the three measurements."""
     print(f"Ensemble search of 32 models: {ensemble_search()}.")
     print(f"Small trials, in all of a run's processes: {long_run()}.")
     print(f"With 3,000 records: {large_store()}.")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from paperlib.notebook.cells import experiment_of
     from paperlib.notebook.plan import Plan, choose
     from paperlib.runs.rows import recorded
-    from paperlib.runs.run import run
+    from paperlib.runs.runner import run
     from paperlib.runs.trial import Net, Trial
     from paperlib.runs.tune import best_rates, tune
     from paperlib.sb.convert import add_branches, collapse
@@ -80,7 +80,7 @@ _HOMES = {
     "load_dataset": "data.load",
     "prepare_digit": "hfc.digit",
     "recorded": "runs.rows",
-    "run": "runs.run",
+    "run": "runs.runner",
     "search_ensembles": "hfc.ensembles",
     "tune": "runs.tune",
 }

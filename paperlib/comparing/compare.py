@@ -24,7 +24,7 @@ from paperlib.runs.devices import reusing_memory
 from paperlib.runs.own_training import own_model
 from paperlib.runs.pairing import CheckedMetric
 from paperlib.runs.record import Record, score
-from paperlib.runs.run import Runner
+from paperlib.runs.runner import Runner
 from paperlib.runs.trainers import OUTPUTS
 from paperlib.runs.trial import Trial
 from paperlib.runs.tune import best_rates, for_search

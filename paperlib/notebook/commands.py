@@ -14,7 +14,7 @@ from paperlib.errors import TimeIsUp, TrainingError, check_choice
 from paperlib.notebook.cells import experiment_of, shipped
 from paperlib.notebook.plan import Plan, Values, changed, entries, parsed, plan_for, runner_for
 from paperlib.runs.record import Record, score
-from paperlib.runs.status import Survey
+from paperlib.runs.status import TrialCounter
 from paperlib.runs.store import Store
 from paperlib.writing import write_whole
 
@@ -101,14 +101,14 @@ def run(work: list[Work], output: Path, run_name: str | None) -> int:
 
 def status(work: list[Work], output: Path, run_name: str | None) -> None:
     """Print how many trials of each piece of work are done, partial and missing."""
-    survey = Survey(Store(output), run_name)
+    counter = TrialCounter(Store(output), run_name)
     columns = "{:<36} {:<7} {:>5} {:>7} {:>7}"
     print(f"Trials in {output}")
     print(columns.format("experiment", "profile", "done", "partial", "missing"))
     for part in work:
         for plan in part.plans:
-            part.experiment(plan, survey)
-        *counts, searching = survey.take_counts()
+            part.experiment(plan, counter)
+        *counts, searching = counter.take_counts()
         line = columns.format(part.name, part.profile, *counts)
         if searching:
             line += "  and more once rates are chosen"

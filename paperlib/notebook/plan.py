@@ -12,7 +12,7 @@ from paperlib.errors import SettingsError, check_choice
 from paperlib.training.recipe import Recipe
 
 if TYPE_CHECKING:
-    from paperlib.runs.run import Runner
+    from paperlib.runs.runner import Runner
 
 Values = dict[str, Any]  # parameters, by name
 
@@ -113,6 +113,14 @@ def entries(text: str) -> list[str]:
     return list(dict.fromkeys(filter(None, stripped)))
 
 
+def _chosen(name: str, text: str, known: list[str]) -> list[str]:
+    """The entries of `text` as `known` spells them. Case is free, and the paper writes "+SB"."""
+    spelling = {entry.lower(): entry for entry in known}
+    given = entries(text) or [text]  # a lone comma is refused below
+    spelled = [spelling.get(entry.lstrip("+").lower(), entry) for entry in given]
+    return [check_choice(name, entry, spelling.values()) for entry in dict.fromkeys(spelled)]
+
+
 def changed(plan: Plan, values: Values, profiles: Iterable[Plan]) -> Plan:
     """`plan` with the `parsed` parameters applied. They may name any variant of `profiles`."""
 
@@ -139,9 +147,8 @@ def changed(plan: Plan, values: Values, profiles: Iterable[Plan]) -> Plan:
     for name in ("variants", "networks"):
         if name in values:
             plans = (plan, *profiles)
-            known = dict.fromkeys(entry for each in plans for entry in getattr(each, name))
-            given = entries(values[name]) or [values[name]]  # a lone comma is refused below
-            changes[name] = [check_choice(name, entry, known) for entry in given]
+            known = [entry for each in plans for entry in getattr(each, name)]
+            changes[name] = _chosen(name, values[name], known)
 
     if "rates" in values:
         rates = sorted({_number("rates", rate, float) for rate in entries(values["rates"])})
@@ -162,7 +169,7 @@ def plan_for(profiles: Mapping[str, Plan], values: Values) -> Plan:
 
 def runner_for(values: Values, **options: Any) -> "Runner":
     """A runner on the devices, and under the limits, that the `parsed` parameters ask for."""
-    from paperlib.runs.run import Runner  # torch loads only once the values are valid
+    from paperlib.runs.runner import Runner  # torch loads only once the values are valid
 
     return Runner(**{name: values[name] for name in _FOR_THE_RUNNER if name in values}, **options)
 

@@ -14,6 +14,7 @@ _NO_PART_IN_A_TRIAL = ("authors", "digit", "ensemble_kernel", "ensembles")
 
 
 def source_hash() -> str:
+    """A hash of the source files that compute a trial, as they are on the disk now."""
     files = [path for pattern in _SOURCE for path in PACKAGE.glob(f"{pattern}.py")]
     texts = (
         path.read_text("utf-8")  # which reads any line ending alike

@@ -1,11 +1,12 @@
-"""What a worker is given, and what it gives back."""
+"""What a worker is given, and the messages that it sends back."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import torch
+from torch import Tensor
 
 from paperlib.runs.edition import LOADED
+from paperlib.runs.record import Record
 from paperlib.runs.trial import Trial
 
 
@@ -15,16 +16,42 @@ class Job:
 
     trial: Trial
     key: str
-    parts: dict[str, Any]
-    about_data: dict[str, Any]
+    parts: dict[str, Any]  # the examples for "train", "test" and "validation"
+    about_data: dict[str, Any]  # what the record says about the data set
     source: str = LOADED  # the hash of the code that named it
-    pretrained: dict[str, torch.Tensor] | None = None
+    pretrained: dict[str, Tensor] | None = None
     precision: str = "auto"  # in place of the recipe's "auto"
     threads: int = 1
     graphs: bool = True  # whether the step may be a CUDA graph
     saved: bytes | None = None  # a checkpoint to go on from
 
 
+class Progress(NamedTuple):
+    """A trial has done this share of its steps."""
+
+    key: str
+    share: float
+
+
+class Checkpoint(NamedTuple):
+    """A trial can go on from this content."""
+
+    key: str
+    content: bytes
+
+
 class Finished(NamedTuple):
-    record: dict[str, Any]
+    """A trial has its result."""
+
+    record: Record
     weights: bytes | None
+
+
+class Failed(NamedTuple):
+    """A trial will have no result, and the others go on."""
+
+    key: str
+    why: str
+
+
+Message = Progress | Checkpoint | Finished | Failed

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from torch import nn
 
@@ -11,7 +10,7 @@ from paperlib.hfc.variants import hfc
 from paperlib.sb.networks import cifar_cnn, mlp, mnist_cnn
 
 
-def _deep(name: str, shape: Sequence[int], classes: int, **options: Any) -> nn.Module:
+def _deep(name: str, shape: Sequence[int], classes: int, **options: object) -> nn.Module:
     from paperlib.sb import deep_networks  # torchvision is slow to import
 
     return getattr(deep_networks, name)(classes, **options)
@@ -31,7 +30,7 @@ VOC_NETWORKS = ("vgg_classifier", "faster_rcnn", "fcn")  # see voc.networks
 _SMALLEST_SIDE = {"cnn": 16, "cifar_cnn": 4, "resnet": 4, "mobilenet": 4}
 
 
-def check_images(network: str, shape: Sequence[int]) -> None:
+def check_image_shape(network: str, shape: Sequence[int]) -> None:
     """Refuse images of `shape` (channels, height, width) that `network` can't take."""
     channels, height, width = shape
     if network == "hfc" and tuple(shape) != (1, 28, 28):

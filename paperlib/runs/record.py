@@ -25,20 +25,25 @@ def _commit() -> str | None:
 
     try:
         git("ls-files", "--error-unmatch", "paths.py")  # not some repository around an environment
-        return git("rev-parse", "HEAD") + ("-dirty" if git("status", "--porcelain", ".") else "")
+        commit = git("rev-parse", "HEAD")
+        return f"{commit}-dirty" if git("status", "--porcelain", ".") else commit
     except (OSError, subprocess.CalledProcessError):
         return None
 
 
 def encode(record: Record) -> bytes:
-    """A line per field: compact, yet readable in a diff."""
-    record = {"format": RECORD_FORMAT, "commit": _commit()} | record | {"format": RECORD_FORMAT}
-    fields = (record | {"sha256": digest(record)}).items()
-    lines = (f'"{name}": {json.dumps(value, separators=(",", ":"))}' for name, value in fields)
+    """The record's file, with its format, commit and checksum. Each field has a line, for diffs."""
+    record = {"format": RECORD_FORMAT, "commit": _commit(), **record}
+    record["format"] = RECORD_FORMAT  # also if it was read from an older file
+    record["sha256"] = digest(record)
+    lines = [
+        f'"{name}": {json.dumps(value, separators=(",", ":"))}' for name, value in record.items()
+    ]
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
 def decode(content: bytes, key: str) -> Record:
+    """The record in the file of `key`. Raises StoreError if it is damaged or too new."""
     try:
         record = json.loads(content)
         check_format(record["format"], RECORD_FORMAT)
@@ -54,16 +59,18 @@ def decode(content: bytes, key: str) -> Record:
 
 
 def score(record: Record, when: str = "final", part: str = "test") -> float:
-    """The score at the "final", "best" or "selected" epoch; NaN if there is none."""
-    history = record["history"]
-    if when not in record["epochs"] or f"{part}_score" not in history:
+    """The score on `part` at the "final", "best" or "selected" epoch, or NaN if there is none."""
+    scores = record["history"].get(f"{part}_score")
+    epoch = record["epochs"].get(when)
+    if scores is None or epoch is None:
         return math.nan
-    return float(history[f"{part}_score"][history["epoch"].index(record["epochs"][when])])
+    return float(scores[record["history"]["epoch"].index(epoch)])
 
 
 def is_at_chance(record: Record) -> bool:
     """Whether its test accuracy is no better than always naming the commonest class."""
     if record["metric"] != "accuracy":
         return False
-    chance = record.get("chance", {}).get("test", 100 / record["data"]["classes"])
+    one_class_in_all = 100 / record["data"]["classes"]  # for records that state no chance
+    chance = record.get("chance", {}).get("test", one_class_in_all)
     return score(record) <= chance + NEAR_CHANCE * (100 - chance)

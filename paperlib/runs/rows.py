@@ -12,9 +12,16 @@ from paperlib.runs.record import Record, is_at_chance, score
 from paperlib.runs.store import Store
 from paperlib.runs.trial import Trial
 
-_COLUMNS = dict.fromkeys(["variant", "network", "dataset", "precision", "record"], object)
-_COLUMNS |= dict.fromkeys(["rate", "final", "best", "selected", "error", "validation"], float)
-_COLUMNS |= {"train_loss": float, "epochs": int, "seed": int, "diverged": bool, "at_chance": bool}
+# Those of a table with no rows, whose types pandas can't tell.
+_COLUMNS = {
+    **dict.fromkeys(["variant", "network", "dataset", "precision", "record"], object),
+    **dict.fromkeys(["rate", "final", "best", "selected", "error", "validation"], float),
+    "train_loss": float,
+    "epochs": int,
+    "seed": int,
+    "diverged": bool,
+    "at_chance": bool,
+}
 
 
 def _row(trial: Trial, record: Record) -> dict[str, object]:
@@ -27,7 +34,9 @@ def _row(trial: Trial, record: Record) -> dict[str, object]:
         "rate": trial.recipe.rate,
         "epochs": trial.recipe.epochs,
         "seed": trial.seed,
-        **{when: score(record, when) for when in ("final", "best", "selected")},
+        "final": score(record),
+        "best": score(record, "best"),
+        "selected": score(record, "selected"),
         "error": 100 - score(record),
         "validation": score(record, part="validation"),
         "train_loss": record["history"]["train_loss"][-1] if record["epochs"] else math.nan,
@@ -39,21 +48,27 @@ def _row(trial: Trial, record: Record) -> dict[str, object]:
 
 
 def rows(trials: Sequence[Trial], records: Sequence[Record | None]) -> pd.DataFrame:
-    """For those that have a record. With none, the columns are still there."""
-    if found := [_row(*pair) for pair in zip(trials, records, strict=True) if pair[1]]:  # type: ignore[arg-type]
+    """A row for each of `trials` that has a record. With none, the columns are still there."""
+    pairs = zip(trials, records, strict=True)
+    found = [_row(trial, record) for trial, record in pairs if record]
+    if found:
         return pd.DataFrame(found)
     columns = {name: object for trial in trials for name in trial.labels} | _COLUMNS
     return pd.DataFrame(columns=list(columns)).astype(columns)
 
 
 def stored_keys(trial: Trial, folder: Path, code: str = "") -> list[str]:
-    """Its files there, on any copy of its data. `code` is as in a key. No data is loaded."""
-    pattern = replace(trial, data=replace(trial.data, checksum="*")).key(code)
+    """The keys of the trial's files in `folder`, on any copy of its data. No data is loaded.
+
+    `code` is the part of a key that stands for the trial's code.
+    """
+    any_copy = replace(trial.data, checksum="*")
+    pattern = replace(trial, data=any_copy).key(code)
     return sorted(path.stem for path in folder.glob(f"{pattern}.*"))
 
 
 def find_record(trial: Trial, store: Store, code: str = "") -> Record | None:
-    """Its record on the whole published data set, at its image size. No data is loaded."""
+    """The trial's record on the whole published data set, if there is one. No data is loaded."""
     if trial.data.stand_in:
         return None
     for key in stored_keys(trial, store.root / "records", code):
@@ -66,7 +81,17 @@ def find_record(trial: Trial, store: Store, code: str = "") -> Record | None:
 
 
 def recorded(trials: Iterable[Trial]) -> pd.DataFrame:
-    """The rows of `trials` as we trained them, or none at all unless every one is in results/."""
-    store, trials = Store(paths.results_folder()), list(trials)
+    """Look trials up in the records that ship in results/. Nothing is trained or downloaded.
+
+    Args:
+        trials: The trials to look up.
+
+    Returns:
+        A row for each, as `run` gives them. If any of them has no record, there are no rows.
+    """
+    store = Store(paths.results_folder())
+    trials = list(trials)
     records = [find_record(trial, store) for trial in trials]
-    return rows(trials, records if all(records) else [None] * len(trials))
+    if not all(records):
+        records = [None] * len(trials)
+    return rows(trials, records)

@@ -1,9 +1,10 @@
 """How far an experiment has got."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -13,33 +14,60 @@ from paperlib.runs.rows import find_record, rows
 from paperlib.runs.store import Store
 from paperlib.runs.trial import Trial
 
+if TYPE_CHECKING:
+    from paperlib.runs.inputs import Inputs
+
 # Spelled out here, since the readers' own lists load torch.
 _PUBLISHED = ("mnist", "fashion-mnist", "cifar10", "cifar100", "voc2007", "voc2011", "voc2012")
 
 
-class Survey:
-    """Takes the place of `run` in an experiment, and counts instead of training."""
+class TrialCounter:
+    """Takes the place of `get` in an experiment, and counts its trials instead of training them."""
 
     def __init__(self, store: Store, run: str | None) -> None:
         self.store = store
         self.run = run or ""
-        self.counted: dict[tuple[object, ...], str] = {}
+        self.states: dict[object, str] = {}  # "done", "partial" or "missing", for each trial
         self.searching = False  # if so, more trials follow once their rates are chosen
-        files = [*store.root.glob("records/*"), *store.root.glob("checkpoints/*")]
-        self._designs = {path.name.rsplit("-", 2)[0] for path in files}
-        self._designs |= {name.rpartition("_")[0] for name in self._designs}  # of any edition
+        self._stored_designs = set()
+        for path in [*store.root.glob("records/*"), *store.root.glob("checkpoints/*")]:
+            design = path.name.rsplit("-", 2)[0]  # which may end in _ and a name for its code
+            self._stored_designs |= {design, design.rpartition("_")[0]}
 
-    @cached_property
-    def _inputs(self) -> Any:
-        from paperlib.runs.inputs import Inputs  # loads torch
+    def __call__(self, trials: Iterable[Trial]) -> pd.DataFrame:
+        """Count `trials`, and return a row for each finished one."""
+        trials = list(trials)
+        return rows(trials, [self._count(trial) for trial in trials])
 
-        return Inputs({}, download=False)
+    def take_counts(self) -> tuple[int, int, int, bool]:
+        """The trials done, partial and missing since the last call, and whether more may follow."""
+        states = Counter(self.states.values())
+        counts = (states["done"], states["partial"], states["missing"], self.searching)
+        self.states.clear()
+        self.searching = False
+        return counts
+
+    def _count(self, trial: Trial) -> Record | None:
+        try:
+            record, share = self._look_up(trial)
+        except NewerFormatError as error:
+            warnings.warn(f"{error}.", stacklevel=1)
+            record, share = None, 0
+        # An experiment may ask for a trial twice. Only their labels tell a user's models apart.
+        own_label = trial.label if trial.is_own else ""
+        name = (trial.design, trial.seed, trial.data.image_size, own_label)
+        if record:
+            self.states[name] = "done"
+        else:
+            self.states[name] = "partial" if share else "missing"
+            self.searching |= not trial.data.tested
+        return record
 
     def _look_up(self, trial: Trial) -> tuple[Record | None, float]:
-        """Its record, and the share of its steps that a checkpoint holds."""
-        # Any other data gets its name, and so its trial gets its design, only as it is loaded.
+        """The trial's record, and the share of its steps that a checkpoint holds."""
+        # Loading data is slow. But only a published set has its name, and so a design, before that.
         is_published = trial.data.name in _PUBLISHED and not trial.data.stand_in
-        if is_published and trial.design not in self._designs:
+        if is_published and trial.design not in self._stored_designs:
             return None, 0
         try:
             key = self._inputs.job(trial, self.run).key
@@ -47,24 +75,8 @@ class Survey:
             return find_record(trial, self.store, self._inputs.code(trial, self.run)), 0
         return self.store.read(key), self.store.share_done(key)
 
-    def _find(self, trial: Trial) -> Record | None:
-        try:
-            record, share = self._look_up(trial)
-        except NewerFormatError as error:
-            warnings.warn(f"{error}.", stacklevel=1)
-            record, share = None, 0
-        state = "done" if record else "partial" if share else "missing"
-        name = (trial.design, trial.seed, trial.data.image_size, trial.is_own and str(trial))
-        self.counted[name] = state
-        self.searching |= not (record or trial.data.tested)
-        return record
+    @cached_property
+    def _inputs(self) -> "Inputs":
+        from paperlib.runs.inputs import Inputs  # loads torch
 
-    def __call__(self, trials: Iterable[Trial]) -> pd.DataFrame:
-        trials = list(trials)
-        return rows(trials, [self._find(trial) for trial in trials])
-
-    def take_counts(self) -> tuple[int, int, int, bool]:
-        """Done, partial and missing since the last call, and whether a search is unfinished."""
-        states, searching = list(self.counted.values()), self.searching
-        self.counted, self.searching = {}, False
-        return states.count("done"), states.count("partial"), states.count("missing"), searching
+        return Inputs({}, download=False)

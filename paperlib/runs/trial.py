@@ -8,19 +8,30 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from paperlib.data.selection import Data
 from paperlib.errors import SettingsError
 from paperlib.training.recipe import Recipe
 
+if TYPE_CHECKING:
+    from torch import nn
+
+# The fields of a Recipe or Data that go into a name, or stay out, whatever their values.
 _ALWAYS_NAMED = ("optimizer", "rate", "schedule", "epochs", "batch")
 _NEVER_NAMED = ("checksum", "image_size", "complete", "stand_in", "branch_step")
 
 
 @dataclass(frozen=True)
 class Net:
-    """One of the papers' networks, as plain data. `weights` is a file of VGG-16's, for VOC."""
+    """One of the papers' networks, as plain data.
+
+    Args:
+        name: "hfc", "mlp3", "mlp5", "cnn", "cifar_cnn", "resnet" or "mobilenet". For VOC it is
+            "vgg_classifier", "faster_rcnn" or "fcn".
+        options: The network's own arguments, such as `width` and `variant`.
+        weights: For VOC, a file of VGG-16's weights to use in place of torchvision's.
+    """
 
     name: str
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -29,12 +40,24 @@ class Net:
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    model: Net | Callable[[], Any]  # or any function that makes an nn.Module
+    """One model, trained once on some data with one recipe and one seed.
+
+    Args:
+        model: A `Net`, or a function that takes no arguments and makes an `nn.Module`.
+        data: Which images of which data set to use.
+        recipe: How to train.
+        seed: Decides the first weights, the order of the batches and all noise.
+        probes: What to keep beside the scores: any of "weights", "activations", "branch_weights"
+            and "branch_similarity".
+        labels: More columns for the trial's row. They also tell your own models apart.
+    """
+
+    model: "Net | Callable[[], nn.Module]"
     data: Data
     recipe: Recipe
     seed: int = 0
-    probes: tuple[str, ...] = ()  # measurements beside the scores; see training.probes
-    labels: Mapping[str, Any] = field(default_factory=dict)  # become columns of its row
+    probes: tuple[str, ...] = ()
+    labels: Mapping[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not isinstance(self.data, Data) or not isinstance(self.recipe, Recipe):
@@ -45,6 +68,7 @@ class Trial:
 
     @property
     def net(self) -> Net:
+        """Its network. A user's model is called "model", and has no options."""
         return self.model if isinstance(self.model, Net) else Net("model")
 
     @property
@@ -53,57 +77,86 @@ class Trial:
         return not isinstance(self.model, Net) or any(map(callable, vars(self.recipe).values()))
 
     @property
-    def _names_branches(self) -> bool:
+    def _has_sb_layers(self) -> bool:
+        """Whether it is one of the papers' networks, with SB layers."""
         options = self.net.options
         return "SB" in options.get("variant", "") or "stochastic_branch" in options.values()
 
     @property
     def takes_corrected_rates(self) -> bool:
         """Whether `branch_step` may lower some of its rates. A user's model may have SB layers."""
-        may_have_branches = self._names_branches or not isinstance(self.model, Net)
+        may_have_branches = self._has_sb_layers or not isinstance(self.model, Net)
         return self.recipe.branch_step == "plain" and may_have_branches
 
     @property
-    def variant(self) -> Any:
+    def variant(self) -> object:
+        """What a table calls it: its label "variant", or else its network's variant or name."""
         return self.labels.get("variant", self.net.options.get("variant", self.net.name))
 
-    def spec(self, defaults: bool = True) -> dict[str, Any]:
-        """As a record holds it."""
-        spec = {"data": self.data, "network": self.net.name, "options": self.net.options}
-        spec |= {"recipe": self.recipe, "version": 1}
-        if defaults or self.probes:
-            spec["probes"] = self.probes
-        return plain(spec | ({"seed": self.seed} if defaults else {}), defaults)
+    def spec(self) -> dict[str, Any]:
+        """The trial as its record holds it."""
+        return _as_json(
+            {
+                "data": self.data,
+                "network": self.net.name,
+                "options": self.net.options,
+                "recipe": self.recipe,
+                "version": 1,
+                "probes": self.probes,
+                "seed": self.seed,
+            }
+        )
 
     @property
     def design(self) -> str:
-        """Names what its repeats share: all but the seed, the code and the copy of the data."""
-        spec = self.spec(defaults=False)
-        if self.recipe.branch_step != "paper" and (self._names_branches or self.is_own):
-            spec["recipe"]["branch_step"] = self.recipe.branch_step
-        return f"{self.net.name}-{digest(spec)[:12]}"
+        """The name that its repeats share: of all but the seed, the code and the data's copy."""
+        recipe = _named_fields(self.recipe)
+        if self.recipe.branch_step != "paper" and (self._has_sb_layers or self.is_own):
+            recipe["branch_step"] = self.recipe.branch_step
+        named = {
+            "data": _named_fields(self.data),
+            "network": self.net.name,
+            "options": self.net.options,
+            "recipe": recipe,
+            "version": 1,
+        }
+        if self.probes:
+            named["probes"] = self.probes
+        return f"{self.net.name}-{digest(named)[:12]}"
 
-    def key(self, edition: str = "") -> str:
-        """Names its files, once its data is loaded. `edition` stands for its code."""
-        return f"{self.design}{edition and '_'}{edition}-{self.data.checksum[:8]}-{self.seed}"
+    def key(self, code: str = "") -> str:
+        """The name of its files, once its data is loaded. `code` stands for the code it runs."""
+        design = f"{self.design}_{code}" if code else self.design
+        return f"{design}-{self.data.checksum[:8]}-{self.seed}"
 
     @property
     def label(self) -> str:
-        """In words, what its seeds share."""
+        """The trial in words, without its seed."""
         words = map(str, [self.data.name, self.net.name, self.variant, *self.labels.values()])
-        return f"{' '.join(dict.fromkeys(words))} at rate {self.recipe.rate:g}"
+        each_once = dict.fromkeys(words)
+        return f"{' '.join(each_once)} at rate {self.recipe.rate:g}"
 
     def __str__(self) -> str:
         return f"{self.label}, seed {self.seed}"
 
 
-def digest(value: Any) -> str:
-    """Of plain data, whatever the order of its keys, and with 1.0 the same as 1."""
-    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()
+def _named_fields(settings: Data | Recipe) -> dict[str, object]:
+    """The fields that go into a trial's name."""
+    named = {}
+    for part in fields(settings):
+        value = getattr(settings, part.name)
+        if part.name in _ALWAYS_NAMED or (part.name not in _NEVER_NAMED and value != part.default):
+            named[part.name] = value
+    return named
 
 
-def plain(value: Any, defaults: bool = True) -> Any:
-    """As JSON holds it. Without `defaults`, only the fields that go into a name."""
+def digest(value: object) -> str:
+    """A hash of plain data, whatever the order of its keys, and with 1.0 the same as 1."""
+    return hashlib.sha256(json.dumps(_as_json(value), sort_keys=True).encode()).hexdigest()
+
+
+def _as_json(value: object) -> Any:
+    """`value` in JSON's types. Any function becomes the word "function"."""
     if isinstance(value, float):  # first, since a record is mostly numbers
         return int(value) if value.is_integer() else value
     if isinstance(value, int | str):
@@ -111,15 +164,11 @@ def plain(value: Any, defaults: bool = True) -> Any:
     if callable(value):
         return "function"
     if is_dataclass(value):
-        value = {
-            part.name: getattr(value, part.name)
-            for part in fields(value)
-            if defaults
-            or part.name in _ALWAYS_NAMED
-            or (part.name not in _NEVER_NAMED and getattr(value, part.name) != part.default)
-        }
+        value = vars(value)
     if isinstance(value, Mapping):
-        return {name: plain(item, defaults) for name, item in value.items()}
+        return {name: _as_json(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item, defaults) for item in value]
-    return plain(value.tolist()) if hasattr(value, "tolist") else value  # NumPy's numbers
+        return [_as_json(item) for item in value]
+    if hasattr(value, "tolist"):  # NumPy's numbers
+        return _as_json(value.tolist())
+    return value

@@ -12,26 +12,35 @@ from paperlib.data.selection import PAPERS_DATA
 from paperlib.runs.record import Record, score
 from paperlib.runs.trial import Trial
 
-Get = Callable[[list[Trial]], pd.DataFrame]
 HELD_OUT = 10_000  # or a fifth of the training set, if that is less
 
 
 def _merit(record: Record) -> tuple[float, ...]:
+    """Sorts from worst to best: trials that diverged, those with no score, then the rest."""
     if record.get("diverged"):
         return (-1,)
-    loss, recipe = record["history"]["validation_loss"][-1], record["spec"]["recipe"]
-    if math.isnan(validation := score(record, part="validation")):
+    loss = record["history"]["validation_loss"][-1]
+    validation = score(record, part="validation")
+    if math.isnan(validation):
         return (0, -loss)
+    recipe = record["spec"]["recipe"]
     if recipe.get("loss") and not recipe.get("metric"):  # accuracy is not what its owner wants
         return (1, -loss)
     return (1, validation, -loss)
 
 
 def best_rates(search: pd.DataFrame) -> dict[Any, float]:
-    """Each variant's best rate on validation. A tie goes to the lower loss."""
+    """Choose each variant's learning rate by its validation score. A tie goes to the lower loss.
+
+    Args:
+        search: The rows of a rate search, as `tune` returns them first.
+
+    Returns:
+        The best rate of each variant.
+    """
     return {
-        variant: max(own.itertuples(), key=lambda row: _merit(row.record)).rate
-        for variant, own in search.groupby("variant", sort=False)
+        variant: max(tried.itertuples(), key=lambda row: _merit(row.record)).rate
+        for variant, tried in search.groupby("variant", sort=False)
     }
 
 
@@ -44,41 +53,54 @@ def for_search(trial: Trial) -> Trial:
 
 
 def tune(
-    get: Get,
+    get: Callable[[list[Trial]], pd.DataFrame],
     make_trial: Callable[[Any, float, int], Trial],
     rates: Mapping[Any, Sequence[float]],
     seeds: Iterable[int],
     beyond: Mapping[Any, tuple[float, float]] | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows of the search, and those of `seeds` at each variant's best rate.
+    """Choose a learning rate for each variant, then train its seeds at that rate.
 
-    `get` is `run` or `recorded`. `make_trial` takes (variant, rate, seed). A variant with several
-    `rates` tries each under seed 0, never seeing the test set. If its lowest or highest wins, it
-    also tries the first or second rate in `beyond`.
+    The search trains under seed 0, scores held-out training examples, and never sees the test set.
+
+    Args:
+        get: Gives the rows of trials: `run`, `recorded`, or the function that `choose` returns.
+        make_trial: Makes a trial of (variant, rate, seed).
+        rates: The rates to try, by variant. A variant with one rate needs no search.
+        seeds: The seeds to train at the best rate.
+        beyond: A lower and a higher rate, by variant. If its lowest or highest rate wins, the
+            search also tries the one on that side.
+
+    Returns:
+        The rows of the search, and those of `seeds`. The second are empty until the search is done.
     """
 
-    def trial(variant: Any, rate: float, seed: int) -> Trial:
+    def trial(variant: object, rate: float, seed: int) -> Trial:
         made = make_trial(variant, rate, seed)
         return replace(made, labels={"variant": variant, **made.labels})
 
-    def best() -> dict[Any, float]:
+    def best_so_far() -> dict[Any, float]:
         # A row's own variant may be a label that `make_trial` gave.
         return best_rates(searched.assign(variant=[variant for variant, _ in tries]))
 
-    tries = [(variant, rate) for variant, own in rates.items() if len(own) > 1 for rate in own]
+    tries = [(variant, rate) for variant, grid in rates.items() if len(grid) > 1 for rate in grid]
     searched = get([for_search(trial(variant, rate, 0)) for variant, rate in tries])
+
     if beyond and len(searched) == len(tries):
-        further = [
-            (variant, beyond[variant][rate == max(rates[variant])])
-            for variant, rate in best().items()
-            if rate in (min(rates[variant]), max(rates[variant]))
-        ]
+        further = []
+        for variant, rate in best_so_far().items():
+            if rate == max(rates[variant]):
+                further.append((variant, beyond[variant][1]))
+            elif rate == min(rates[variant]):
+                further.append((variant, beyond[variant][0]))
         tries += further
         more = get([for_search(trial(variant, rate, 0)) for variant, rate in further])
-        searched = pd.concat([searched, more], ignore_index=True) if len(more) else searched
+        if len(more):
+            searched = pd.concat([searched, more], ignore_index=True)
     if len(searched) < len(tries):  # the search is unfinished
         return searched, get([])
-    chosen = {variant: own[0] for variant, own in rates.items()} | best()
+
+    chosen = {variant: grid[0] for variant, grid in rates.items()} | best_so_far()
     # Seed by seed, so that a run that stops early has whole pairs.
     wanted = [trial(variant, rate, seed) for seed in seeds for variant, rate in chosen.items()]
     return searched, get(wanted)

@@ -38,12 +38,13 @@ def fail_to_capture(*arguments):
         torch.rand = torch.randint = None  # the generator is left capturing, and the rest works
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    devices.GRAPHS_ON, torch.cuda.CUDAGraph = ("cpu",), refuse
+    devices.GRAPHS_ON = ("cpu",)
+    torch.cuda.CUDAGraph = refuse
     return workers._work(*arguments)
 
 
-def die(times, parcel, store, *arguments):
+def die(times, packed, store, *arguments):
     if len(list(store.root.glob("death-*"))) < times:
         (store.root / f"death-{os.getpid()}").touch()
         os._exit(1)
-    return workers._work(parcel, store, *arguments)
+    return workers._work(packed, store, *arguments)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import cache
 
 import torch
@@ -31,11 +32,13 @@ MLP = Trial(
     DATA,
     Recipe("sgd", 0.03, "cosine", 3, 30, branch_step="paper"),
 )
+SEEDS = [replace(MLP, seed=seed) for seed in range(3)]
 mnist = cache(lambda: load_dataset("mnist"))
 
 
 def trainer(trial, saved=None):
-    parts, about = mnist().split(trial.data), mnist().description()
+    parts = mnist().split(trial.data)
+    about = mnist().description()
     job = Job(trial, "", parts, about, precision="float32", saved=saved)
     return make_trainer(job, torch.device("cpu"))
 
@@ -48,6 +51,11 @@ def run(folder, trials, **options):
 
 def keys(rows):
     return [record["key"] for record in rows.record]
+
+
+def files(folder):
+    """The content of each file among a folder's records."""
+    return {path: path.read_bytes() for path in folder.glob("records/*")}
 
 
 def outcome(folder):

@@ -10,7 +10,7 @@ from paperlib.notebook.cells import shipped
 from paperlib.notebook.cli import main
 from paperlib.notebook.plan import parsed, plan_for
 from paperlib.runs.rows import rows
-from paperlib.runs.schedule import Schedule
+from paperlib.runs.runner import Schedule
 
 SMALL = "--profile smoke --device cpu --workers 1 --trials 1"
 
@@ -146,7 +146,7 @@ def test_paper_refuses_partial_data_and_others_state_its_size(paperlib, tmp_path
         ("run table2 --device cuda:99", "Allowed here: auto, cpu"),
         ("run table2 --backend slurm", "Allowed: local, ray"),
         ("run table2 --variants equl", "Did you mean 'equal'?"),
-        ("run sb_table1 --variants sb", "Allowed: baseline, DO, BN"),
+        ("run sb_table1 --variants sbb", "Allowed: baseline, DO, BN"),
         ("run table2 --variants ,", "variants=',' is not valid"),
         ("run table2 --units", "Give a parameter as --name value"),
         ("run table2 --rates 0.1", "table2 has no parameter 'rates'"),

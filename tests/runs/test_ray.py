@@ -11,7 +11,7 @@ import torch
 from tiny_runs import HFC, MLP, outcome, run
 
 from paperlib.errors import SettingsError, TrainingError
-from paperlib.runs.schedule import Schedule
+from paperlib.runs.runner import Schedule
 
 TRIALS = [replace(HFC, seed=seed, recipe=replace(HFC.recipe, epochs=8)) for seed in range(6)]
 
@@ -69,7 +69,7 @@ def test_records_equal_the_local_ones_though_a_worker_and_a_node_die(
 ):
     def sabotage(schedule, as_usual=Schedule._may_start):
         """In the run's own loop: from a thread, a kill can come too late to cost a trial."""
-        if schedule.done and not schedule._deaths:
+        if schedule.records and not schedule._deaths:
             for path in records.glob("*.json"):
                 finished.setdefault(path, path.stat().st_mtime_ns)
             for process in psutil.Process().children(recursive=True):
@@ -80,7 +80,9 @@ def test_records_equal_the_local_ones_though_a_worker_and_a_node_die(
             nodes.remove_node(second, allow_graceful=False)
         return as_usual(schedule)
 
-    (nodes, second), finished, records = cluster, {}, tmp_path / "ray" / "records"
+    nodes, second = cluster
+    finished = {}
+    records = tmp_path / "ray" / "records"
     with monkeypatch.context() as patch:
         patch.setattr(Schedule, "_may_start", sabotage)
         assert len(run(tmp_path / "ray", TRIALS, backend="ray", workers=0)) == 6

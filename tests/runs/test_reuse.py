@@ -18,8 +18,8 @@ from paperlib import Data, Net, Recipe, Trial, paths, recorded
 from paperlib.errors import DataMissingError, SettingsError, TrainingError
 from paperlib.runs import edition
 from paperlib.runs.inputs import Inputs
-from paperlib.runs.run import Runner
-from paperlib.runs.status import Survey
+from paperlib.runs.runner import Runner
+from paperlib.runs.status import TrialCounter
 from paperlib.runs.store import Store
 
 
@@ -75,7 +75,8 @@ def test_an_interrupt_prints_the_name_that_goes_on(tmp_path):
             signal.raise_signal(signal.SIGINT)
         return inputs
 
-    steps, trial = iter(range(1000)), replace(OWN, recipe=replace(OWN.recipe, augment=interrupting))
+    steps = iter(range(1000))
+    trial = replace(OWN, recipe=replace(OWN.recipe, augment=interrupting))
     with pytest.raises(KeyboardInterrupt, match='with run="') as raised:
         run(tmp_path / "stopped", [trial])
     name = re.search(r'run="(\w+)"', str(raised.value))[1]
@@ -132,9 +133,9 @@ def test_figure_3_keeps_its_records_of_the_old_correction(certified, monkeypatch
     trial = Trial(Net("mlp3", spec["options"]), Data("mnist"), Recipe(**spec["recipe"]), 1)
     trial = replace(trial, probes=tuple(spec["probes"]))
     assert keys(recorded([trial])) == [key]
-    assert Survey(store, None)([trial]).empty
+    assert TrialCounter(store, None)([trial]).empty
     monkeypatch.setattr("paperlib.runs.inputs.load_dataset", Mock(side_effect=DataMissingError))
-    assert Survey(store, None)([trial]).empty
+    assert TrialCounter(store, None)([trial]).empty
 
 
 @pytest.mark.parametrize("change", [{"image_size": 14}, {"stand_in": True}])
@@ -147,7 +148,8 @@ def test_a_record_answers_only_for_the_images_that_it_was_trained_on(change):
 
 
 def save_digits(file, shift=0):
-    images, labels = mnist().test_images[:60, 0].numpy(), mnist().test_labels[:60].numpy() % 2
+    images = mnist().test_images[:60, 0].numpy()
+    labels = mnist().test_labels[:60].numpy() % 2
     np.savez(file, x_train=images, y_train=np.roll(labels, shift), x_test=images, y_test=labels)
 
 
@@ -166,7 +168,7 @@ def test_status_finds_trials_whose_data_has_another_name_once_it_is_loaded(tmp_p
     for name in (str(tmp_path / "digits.npz"), "MNIST"):
         trial = replace(MLP, data=Data(name, train=60, test=60))
         trained = run(tmp_path, [trial])
-        assert keys(Survey(Store(tmp_path), None)([trial])) == keys(trained)
+        assert keys(TrialCounter(Store(tmp_path), None)([trial])) == keys(trained)
 
 
 def test_the_shipped_source_is_certified():

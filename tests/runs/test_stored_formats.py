@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import safetensors.torch
+import torch
 from tiny_runs import HFC, MLP, keys, mnist, run
 
 from paperlib import HFCNet, Net
@@ -16,6 +17,7 @@ from paperlib.runs.edition import source_hash
 from paperlib.runs.record import decode, score
 from paperlib.runs.store import Store
 from paperlib.training.checkpoint import decode as decode_checkpoint
+from paperlib.training.checkpoint import encode as encode_checkpoint
 
 STORED = Path(__file__).parents[1] / "stored"
 FINISHED = replace(
@@ -32,7 +34,8 @@ def test_a_store_of_each_format(version, started, tmp_path):
     (record_file,), (checkpoint,) = (
         store.root.glob(f"{kind}/*") for kind in ("records", "checkpoints")
     )
-    content, halfway = record_file.read_bytes(), decode_checkpoint(checkpoint.read_bytes())[1]
+    content = record_file.read_bytes()
+    halfway = decode_checkpoint(checkpoint.read_bytes())[1]
     assert 0 < store.share_done(checkpoint.stem) < 1
 
     assert keys(run(store.root, [FINISHED, HALF_DONE])) == [record_file.stem, checkpoint.stem]
@@ -72,3 +75,17 @@ def test_a_reformatted_record_is_sound_and_an_edited_one_is_not(path):
     plain["history"]["test_score"][-1] += 0.01
     with pytest.raises(StoreError, match="checksum"):
         decode(json.dumps(plain).encode(), path.stem)
+
+
+def test_a_checkpoint_is_safetensors_whatever_its_tensors_are():
+    tensors = {
+        "odd": torch.tensor([True, False, True]),
+        "half": torch.ones(3, dtype=torch.bfloat16),
+        "empty": torch.zeros(0, 2),
+        "count": torch.tensor(7),
+        "strided": torch.rand(4, 4, 3, 3).to(memory_format=torch.channels_last).requires_grad_(),
+    }
+    content = encode_checkpoint({"model": tensors}, {"steps": 1})
+    expected = {f"model/{name}": x for name, x in tensors.items()}
+    torch.testing.assert_close(safetensors.torch.load(content), expected, rtol=0, atol=0)
+    assert decode_checkpoint(content)[1]["steps"] == 1

@@ -86,7 +86,8 @@ def test_one_rate_needs_no_search_and_if_all_diverge_the_variant_is_still_report
 
 
 def test_each_seed_draws_its_own_images_and_variants_share_them():
-    inputs, data = Inputs({"mnist": mnist()}), replace(MLP.data, balanced=True, redrawn=True)
+    inputs = Inputs({"mnist": mnist()})
+    data = replace(MLP.data, balanced=True, redrawn=True)
     first, again, second = (
         inputs.job(replace(MLP, data=data, seed=seed, labels={"variant": name}), "").parts["train"][
             0

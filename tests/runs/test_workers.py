@@ -15,12 +15,14 @@ from tiny_runs import MLP, mnist, run
 
 from paperlib import Net
 from paperlib.errors import SettingsError, TrainingError
-from paperlib.runs import memory
-from paperlib.runs.run import Runner, _precision
-from paperlib.runs.workers import layout, visible_gpu
+from paperlib.runs import capacity
+from paperlib.runs.capacity import layout
+from paperlib.runs.runner import Runner, _precision
+from paperlib.runs.workers import visible_gpu
 
 GIB = 2**30
-V2, V1 = "0::/job/step", "4:memory:/job/step\n2:cpu,cpuacct:/job\n0::/"
+V2 = "0::/job/step"
+V1 = "4:memory:/job/step\n2:cpu,cpuacct:/job\n0::/"
 
 
 @pytest.fixture
@@ -51,7 +53,7 @@ def test_workers_fit_the_jobs_memory(groups, files, slurm, expected, cores, tmp_
     for name, value in (named | {"proc/self/cgroup": groups}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{value}\n")
-    monkeypatch.setattr(memory, "ROOT", tmp_path)
+    monkeypatch.setattr(capacity, "ROOT", tmp_path)
     monkeypatch.setattr(os, "environ", {f"SLURM_{name}": value for name, value in slurm.items()})
     monkeypatch.setattr(os, "sysconf", lambda _: 2**20)  # a terabyte
     cores(64, 64)
@@ -163,6 +165,7 @@ def test_a_failed_import_in_a_worker_is_named(tmp_path):
 
 
 def test_trials_of_one_call_share_a_precision():
-    wide, own = replace(MLP, model=Net("mlp3", {"width": 1})), replace(MLP, model=torch.nn.Identity)
+    wide = replace(MLP, model=Net("mlp3", {"width": 1}))
+    own = replace(MLP, model=torch.nn.Identity)
     assert _precision([wide], on_gpus=False) == _precision([wide, MLP], on_gpus=True) == "auto"
     assert _precision([wide, MLP], on_gpus=False) == _precision([wide, own], True) == "float32"
