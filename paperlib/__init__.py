@@ -1,5 +1,13 @@
 """A reproducible companion to the HFC and StochasticBranch papers.
 
+The core needs only torch, NumPy and safetensors:
+
+    hfc.network, hfc.augment   the HFC network and its augmentation
+    sb.layers                  the SB layer, with sb.masks, sb.param_groups and sb.stand_in
+    training                   the trainer, with its recipe, step and task
+
+Everything else is tooling, which the core never imports.
+
 The names in `__all__` are the public interface. They load on first use, so that the command line
 starts quickly and the layers bring in nothing but torch.
 """

@@ -6,10 +6,12 @@ from paperlib.errors import SettingsError
 from paperlib.paths import PACKAGE
 
 # This source computes what the code behind results/ did, as tests/project/test_signature.py checks.
-CERTIFIED = "9a9c8dd1"
+CERTIFIED = "ffc373b5"
 
-_SOURCE: tuple[str, ...] = ("hfc/*", "sb/*", "voc/*", "training/*", "data/dataset")
-_SOURCE += ("runs/networks", "runs/probes", "runs/trainers", "data/voc")
+_SOURCE = (
+    *("hfc/*", "sb/*", "voc/*", "training/*", "data/dataset", "data/voc"),
+    *("runs/networks", "runs/paper_training", "runs/probes", "runs/trainers"),
+)
 _NO_PART_IN_A_TRIAL = ("authors", "digit", "ensemble_kernel", "ensembles")
 
 

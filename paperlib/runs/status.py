@@ -52,7 +52,8 @@ class TrialCounter:
             record, share = self._look_up(trial)
         except NewerFormatError as error:
             warnings.warn(f"{error}.", stacklevel=1)
-            record, share = None, 0
+            record = None
+        share = 0
         # An experiment may ask for a trial twice. Only their labels tell a user's models apart.
         own_label = trial.label if trial.is_own else ""
         name = (trial.design, trial.seed, trial.data.image_size, own_label)

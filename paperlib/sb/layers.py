@@ -96,7 +96,9 @@ class StochasticBranch(nn.Module):
         """Eq. 3: y = Σₖ mₖ ⊙ (Wₖx + bₖ), for outputs that have their units along `dim`."""
         shape = self._mask_shape(outputs, dim)
         branches = self.by_branch(outputs, dim)
-        leading, units, pixels = shape[:dim], branches.shape[dim : dim + 3], shape[dim + 1 :]
+        leading = shape[:dim]
+        units = branches.shape[dim : dim + 3]  # (group, branch, unit)
+        pixels = shape[dim + 1 :]
         mask = self._draw_mask([*leading, *units, math.prod(pixels)])
         kept = branches * mask.view(*leading, *units, *pixels).to(outputs.dtype)
         return kept.sum(dim + 1, dtype=outputs.dtype).flatten(dim, dim + 1)
@@ -326,6 +328,8 @@ class SBConv(StochasticBranch):
 
 
 class SBConv1d(SBConv):
+    """What `add_branches` makes of an `nn.Conv1d`."""
+
     plain_type = nn.Conv1d
 
 
@@ -341,4 +345,6 @@ class SBConv2d(SBConv):
 
 
 class SBConv3d(SBConv):
+    """What `add_branches` makes of an `nn.Conv3d`."""
+
     plain_type = nn.Conv3d
