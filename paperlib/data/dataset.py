@@ -110,8 +110,8 @@ class Dataset:
             raise DataError(
                 f"{self.name} leaves {len(train)} training image(s); at least 2 are needed."
             )
-        if self.name not in PAPERS_DATA:  # statistics are measured on the first rows
-            train = _shuffled(train)
+        if self.name.removeprefix("stand-in-") not in PAPERS_DATA:
+            train = _shuffled(train)  # since statistics are measured on the first rows
 
         parts = {"train": _rows(self.train_images, self.train_labels, train)}
         if wanted.tested:

@@ -111,7 +111,7 @@ class Runner:
                 workers = self._workers(schedule)
                 if self.minutes:  # they count from the first training
                     self._deadline = min(self._deadline, time.monotonic() + 60 * self.minutes)
-                schedule.run(workers, self.trials_per_gpu, self._deadline)
+                schedule.run(workers, self.trials_per_gpu, self._deadline - time.monotonic())
         finally:
             for job in jobs:
                 self.seen[job.key] = (job.trial, schedule.records.get(job.key))
@@ -209,13 +209,13 @@ class Schedule:
         self._graphs = True  # until a capture fails
         self._awaited = ""  # the last key that the user was told we wait for
 
-    def run(self, workers: Workers, trials_per_gpu: int, deadline: float) -> None:
+    def run(self, workers: Workers, trials_per_gpu: int, seconds: float) -> None:
         """Keep `workers` busy until all jobs are settled, time is up, or the user stops it."""
         precision = _precision([job.trial for job in self.jobs.values()], workers.on_gpus)
         for key, job in self.jobs.items():
             self.jobs[key] = replace(job, threads=workers.threads, precision=precision)
-        self._deadline = deadline
         self._bar = progress_bar(len(self.jobs), self._amount_done())
+        self._deadline = time.monotonic() + seconds
         running: dict[Future[None], list[str]] = {}  # the keys that each worker trains
         try:
             with self._bar, on_interrupt(self._interrupt):
@@ -224,7 +224,8 @@ class Schedule:
                         jobs = self._take(trials_per_gpu if workers.on_gpus else 1)
                         if not jobs:
                             break
-                        future = workers.submit(jobs, deadline - time.monotonic(), self._receive)
+                        seconds_left = self._deadline - time.monotonic()
+                        future = workers.submit(jobs, seconds_left, self._receive)
                         running[future] = [job.key for job in jobs]
                     if self.interrupted:
                         workers.pause()
