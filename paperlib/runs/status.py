@@ -53,7 +53,7 @@ class TrialCounter:
         except NewerFormatError as error:
             warnings.warn(f"{error}.", stacklevel=1)
             record = None
-        share = 0
+            share = 0
         # An experiment may ask for a trial twice. Only their labels tell a user's models apart.
         own_label = trial.label if trial.is_own else ""
         name = (trial.design, trial.seed, trial.data.image_size, own_label)
