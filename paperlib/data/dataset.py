@@ -1,7 +1,6 @@
 """A data set in memory, and the parts of it that one trial uses."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,15 +10,9 @@ from torch import Tensor
 
 from paperlib.data.selection import PAPERS_DATA, Data
 from paperlib.errors import DataError
+from paperlib.training.task import each
 
 Labelled = tuple[Any, Tensor]  # inputs are a tensor, or a user's dict of them
-
-
-def each(function: Callable[[Any], Any], inputs: Any) -> Any:
-    """`function` of a tensor, or of each tensor in a dict."""
-    if isinstance(inputs, dict):
-        return {key: function(tensor) for key, tensor in inputs.items()}
-    return function(inputs)
 
 
 @dataclass(frozen=True, eq=False)

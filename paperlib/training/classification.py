@@ -1,7 +1,7 @@
 """Learning from examples that are held on the device: images, rows of numbers, or tokens."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -11,15 +11,9 @@ from paperlib.errors import SettingsError, check_choice
 from paperlib.hfc.augment import STEPS
 from paperlib.training.recipe import Recipe
 from paperlib.training.standardized import Standardized, as_numbers, measure
-from paperlib.training.task import Evaluation, Inputs, Task, call
+from paperlib.training.task import Evaluation, Inputs, Task, call, each
 
 Parts = dict[str, tuple[Inputs, Tensor]]  # the inputs and targets of "train", "test" and so on
-
-
-def _each(function: Callable[[Tensor], Tensor], inputs: Inputs) -> Inputs:
-    if isinstance(inputs, dict):
-        return {name: function(tensor) for name, tensor in inputs.items()}
-    return function(inputs)
 
 
 class Classification(Task):
@@ -38,7 +32,7 @@ class Classification(Task):
         self.metric = "score" if recipe.metric else "accuracy"
         self.criterion = recipe.loss or F.cross_entropy
         self.scoring_batch = recipe.batch
-        self.inputs = {name: _each(self._held, x) for name, (x, _) in parts.items()}
+        self.inputs = {name: each(self._held, x) for name, (x, _) in parts.items()}
         self.targets = {name: y.to(device) for name, (_, y) in parts.items()}
         self.given_inputs = parts["train"][0]
         if not callable(recipe.augment):
@@ -56,7 +50,7 @@ class Classification(Task):
         return inputs.to(self.device)
 
     def _drawn(self, part: str, rows: Tensor) -> Inputs:
-        return _each(lambda inputs: as_numbers(inputs[rows]), self.inputs[part])
+        return each(lambda inputs: as_numbers(inputs[rows]), self.inputs[part])
 
     def for_model(self, inputs: Tensor) -> Tensor:
         """The last thing that is done to a batch before the model gets it."""
@@ -75,7 +69,7 @@ class Classification(Task):
         else:
             for step in self.recipe.augment:
                 inputs = STEPS[step](inputs, None)  # type: ignore[arg-type]  # they are images
-        return _each(self.for_model, inputs), self.targets["train"][indices]
+        return each(self.for_model, inputs), self.targets["train"][indices]
 
     def logits(self, model: nn.Module, inputs: Inputs) -> Tensor:
         """The model's outputs for a batch, in float32."""
@@ -88,7 +82,7 @@ class Classification(Task):
         every_row = torch.arange(self.sizes[part], device=self.device)[:limit]
         # Batches of even size never leave BatchNorm a single example.
         for rows in every_row.tensor_split(math.ceil(len(every_row) / self.scoring_batch)):
-            yield _each(self.for_model, self._drawn(part, rows))
+            yield each(self.for_model, self._drawn(part, rows))
 
     def outputs(self, model: nn.Module, part: str) -> Tensor:
         """The model's outputs for a whole part."""

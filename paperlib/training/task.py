@@ -14,6 +14,13 @@ MakeModel = Callable[[], nn.Module]
 Inputs = Tensor | dict[str, Tensor]  # a dict reaches the model as keywords
 
 
+def each(function: Callable[[Any], Any], inputs: Any) -> Any:
+    """`function` of a tensor, or of each tensor in a dict."""
+    if isinstance(inputs, dict):
+        return {key: function(tensor) for key, tensor in inputs.items()}
+    return function(inputs)
+
+
 def call(model: nn.Module, inputs: Inputs) -> Any:
     """Run `model` on a batch, and return whatever it returns."""
     return model(**inputs) if isinstance(inputs, dict) else model(inputs)
