@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from paperlib.hfc.network import FilterCapsules, HFCNet
     from paperlib.notebook.cells import experiment_of
     from paperlib.notebook.plan import Plan, choose
-    from paperlib.runs.rows import recorded
+    from paperlib.runs.rows import our_rows, recorded
     from paperlib.runs.runner import run
     from paperlib.runs.trial import Net, Trial
     from paperlib.runs.tune import best_rates, tune
@@ -58,6 +58,7 @@ __all__ = [
     "experiment_of",
     "fit",
     "load_dataset",
+    "our_rows",
     "prepare_digit",
     "recorded",
     "run",
@@ -86,6 +87,7 @@ _HOMES = {
     "experiment_of": "notebook.cells",
     "fit": "comparing.fit",
     "load_dataset": "data.load",
+    "our_rows": "runs.rows",
     "prepare_digit": "hfc.digit",
     "recorded": "runs.rows",
     "run": "runs.runner",

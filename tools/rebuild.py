@@ -11,6 +11,7 @@ import nbformat
 from nbclient import NotebookClient
 
 from paperlib.errors import check_choice
+from tools.plans import listed_plans
 
 YOUR_RUN = "your-run"  # such cells train, so they are committed without output
 CHECKED = "nbval-check-output"  # unless nbval compares it
@@ -78,6 +79,7 @@ def rebuild(root: Path, only: Sequence[str] = ()) -> None:
     """Execute every notebook, or `only` some, in which case the rest still count as stale."""
     names = sorted(path.stem for path in root.glob("notebooks/*.ipynb"))
     chosen = [check_choice("notebook", name, names) for name in only] or names
+    (root / "results" / "plans.json").write_text(listed_plans(), "utf-8", newline="\n")
     for name in sorted(chosen, key=lambda name: name == "index"):  # the index comes last
         print(f"Rebuilding {name}", flush=True)
         if name == "index":  # it reads the others' claims

@@ -79,6 +79,12 @@ class Plan:
             rates = dict.fromkeys(self.variants, rates)
         return {name: rates.get(name) or [self.recipe.rate] for name in self.variants}
 
+    def reaches(self, other: "Plan") -> bool:
+        """Whether it has `other`'s data, and at least its width and epochs, as a verdict needs."""
+        data = replace(self.data, name=other.data.name) if self.datasets else self.data
+        is_as_large = self.width >= other.width and self.recipe.epochs >= other.recipe.epochs
+        return data == other.data and is_as_large
+
 
 def _number(name: str, given: Any, kind: type) -> float:
     with suppress(TypeError, ValueError):
@@ -167,6 +173,18 @@ def plan_for(profiles: Mapping[str, Plan], values: Values) -> Plan:
     return changed(profiles[profile], values, profiles.values())
 
 
+def _in_words(profiles: Mapping[str, Plan], values: Values) -> str:
+    """The profile, and each of the `parsed` parameters that changes it."""
+    profile = values.get("profile", "quick")
+    changes = [
+        f"{name}={value}"
+        for name, value in values.items()
+        if plan_for(profiles, {"profile": profile, name: value}) != profiles[profile]
+    ]
+    text = f"the {profile} profile"
+    return f"{text} with {', '.join(changes)}" if changes else text
+
+
 def runner_for(values: Values, **options: Any) -> "Runner":
     """A runner on the devices, and under the limits, that the `parsed` parameters ask for."""
     from paperlib.runs.runner import Runner  # torch loads only once the values are valid
@@ -191,4 +209,5 @@ def choose(
     # nbval can't pass parameters. papermill drops this variable when it is given a profile.
     if os.environ.get("PAPERLIB_SMOKE") and values.get("profile", "quick") == "quick":
         values["profile"] = "smoke"
-    return plan_for(profiles, values), runner_for(values, run=run, announce=True)
+    plan = plan_for(profiles, values)
+    return plan, runner_for(values, run=run, parameters=_in_words(profiles, values))

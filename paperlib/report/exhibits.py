@@ -47,7 +47,8 @@ class Exhibits:
         self._tables = paths.output_folder() / "tables"
         self._figures = paths.output_folder() / "figures"
         self._suffix = "_" + digest([record["key"] for record in run.record])[:6]
-        self._note = f" Your run: {describe(run)}."
+        asked_for = run.get("parameters", pd.Series()).dropna().unique()
+        self._note = f" Your run: {'; '.join([*asked_for, describe(run)])}."
         if run.seed.nunique() == 1:
             self._note += " With one seed, any difference may be noise."
         executed = os.environ.pop("PAPERLIB_EXECUTED_NOTEBOOK", None)  # so it is said only once
@@ -122,19 +123,31 @@ class Exhibits:
             caption = "Validation accuracy in percent at each learning rate."
             self.table(search_table(search), f"{name}_validation", caption)
 
+    def claims(self, claims: Sequence[Claim]) -> None:
+        """Show claims with their verdicts. A rebuild collects ours from the output's metadata.
+
+        Args:
+            claims: as from `judged` and `audited`.
+        """
+        table = claims_table(claims).set_index("verdict")  # first, so that a phone shows it
+        caption = "The paper's claims, and our verdicts."
+        if self._yours:
+            table = table.replace({"by us": "by you", "our recipe": "this recipe"}, regex=True)
+            self.table(table, "verdicts", "The paper's claims, judged by the study's rules.")
+            return
+        html = tables.to_html(table, caption)
+        if len(claims) > OPEN_CLAIMS:
+            html = f"<details><summary>All {len(claims)} claims</summary>{html}</details>"
+        _display(html, tables.to_text(table, caption), claims=list(map(as_json, claims)))
+
 
 def show_claims(claims: Sequence[Claim]) -> None:
-    """Show a page's claims. A rebuild collects them from the output's metadata.
+    """Show our own claims, as `Exhibits().claims` does.
 
     Args:
         claims: as from `judged` and `audited`.
     """
-    table = claims_table(claims)
-    caption = "The paper's claims, and our verdicts."
-    html = tables.to_html(table, caption)
-    if len(claims) > OPEN_CLAIMS:
-        html = f"<details><summary>All {len(claims)} claims</summary>{html}</details>"
-    _display(html, tables.to_text(table, caption), claims=list(map(as_json, claims)))
+    Exhibits().claims(claims)
 
 
 def show_checks(checks: Mapping[str, object]) -> None:

@@ -1,13 +1,15 @@
 """Records as a DataFrame with a row per trial, and the records that ship in results/."""
 
+import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from paperlib import paths
+from paperlib.errors import StoreError, check_choice
 from paperlib.runs.record import Record, is_at_chance, score
 from paperlib.runs.store import Store
 from paperlib.runs.trial import Trial
@@ -24,8 +26,8 @@ _COLUMNS = {
 }
 
 
-def _row(trial: Trial, record: Record) -> dict[str, object]:
-    """Scores are on the test set unless named "validation", and NaN if the trial diverged."""
+def settings_of(trial: Trial, record: Record) -> dict[str, object]:
+    """The columns of a row that say what was trained."""
     return {
         "variant": trial.variant,
         "network": trial.net.name,
@@ -34,6 +36,13 @@ def _row(trial: Trial, record: Record) -> dict[str, object]:
         "rate": trial.recipe.rate,
         "epochs": trial.recipe.epochs,
         "seed": trial.seed,
+    }
+
+
+def _row(settings: Mapping[str, object], record: Record) -> dict[str, object]:
+    """Scores are on the test set unless named "validation", and NaN if the trial diverged."""
+    return {
+        **settings,
         "final": score(record),
         "best": score(record, "best"),
         "selected": score(record, "selected"),
@@ -50,7 +59,7 @@ def _row(trial: Trial, record: Record) -> dict[str, object]:
 def rows(trials: Sequence[Trial], records: Sequence[Record | None]) -> pd.DataFrame:
     """A row for each of `trials` that has a record. With none, the columns are still there."""
     pairs = zip(trials, records, strict=True)
-    found = [_row(trial, record) for trial, record in pairs if record]
+    found = [_row(settings_of(trial, record), record) for trial, record in pairs if record]
     if found:
         return pd.DataFrame(found)
     columns = {name: object for trial in trials for name in trial.labels} | _COLUMNS
@@ -95,3 +104,26 @@ def recorded(trials: Iterable[Trial]) -> pd.DataFrame:
     if not all(records):
         records = [None] * len(trials)
     return rows(trials, records)
+
+
+def our_rows(*plans: str, search: bool = False) -> pd.DataFrame:
+    """Read the trials of our study by name, so that no edit to a notebook can change them.
+
+    Args:
+        plans: Each is a notebook and one of its plans, such as "sb_table1.ONE_RATE".
+        search: Whether to give the trials of their rate searches instead.
+
+    Returns:
+        A row for each trial, as `run` gives them. A plan that is not wholly recorded has none.
+    """
+    store = Store(paths.results_folder())
+    listed = json.loads((store.root / "plans.json").read_bytes())
+    found = []
+    for plan in plans:
+        check_choice("plan", plan, listed)
+        for key, settings in listed[plan]["search" if search else "trials"].items():
+            record = store.read(key)
+            if not record:
+                raise StoreError(f"{store.record_path(key)} is missing or damaged. Restore it.")
+            found.append(_row(settings, record))
+    return pd.DataFrame(found) if found else rows([], [])

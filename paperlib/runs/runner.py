@@ -80,7 +80,7 @@ class Runner:
     run: str | None = None
     datasets: Mapping[str, Dataset] = field(default_factory=dict)  # loaded ones, by name
     images: int = 0  # a number of training images that was asked for, and must be there
-    announce: bool = False  # whether to print the device, and a report after each call
+    parameters: str = ""  # a notebook's, in words. With them, it also prints what it does
 
     def __post_init__(self) -> None:
         check_choice("backend", self.backend, ("local", "ray"))
@@ -101,8 +101,14 @@ class Runner:
 
     def __call__(self, trials: Iterable[Trial]) -> pd.DataFrame:
         """Train those of `trials` that have no record, and return a row for each finished one."""
+        trials = list(trials)
+        if self.parameters and trials and not self.seen:
+            say(f"Your run: {self.parameters}.")
         self._inputs.forget()  # a file may have been corrected since the last call
-        jobs = self._jobs(list(trials))
+        try:
+            jobs = self._jobs(trials)
+        except KeyboardInterrupt:  # while the data was loading
+            raise Interrupted(self._how_to_go_on()) from None
         schedule = Schedule(jobs, self.store)
         reused = set(schedule.records)
         try:
@@ -117,10 +123,12 @@ class Runner:
                 self.seen[job.key] = (job.trial, schedule.records.get(job.key))
 
         self._check_outcome(schedule)
-        if self.announce and jobs:
+        if self.parameters and jobs:
             say(self.report())
         records = [schedule.records.get(job.key) for job in jobs]
         table = rows([job.trial for job in jobs], records)
+        if self.parameters:
+            table["parameters"] = self.parameters  # for the captions
         return table.assign(reused=[record["key"] in reused for record in table.record])
 
     def _jobs(self, trials: list[Trial]) -> list[Job]:
@@ -144,7 +152,7 @@ class Runner:
     def _workers(self, schedule: "Schedule") -> Workers:
         if self.backend == "ray":
             return RayWorkers(self.device, self.store)
-        if self.announce and not self._local.slots():
+        if self.parameters and not self._local.slots():
             where = ", ".join(self._devices)
             if where == "cpu" and self.device != "cpu":
                 where += f", because {why_no_gpu()}"

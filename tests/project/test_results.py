@@ -4,17 +4,20 @@ import json
 from itertools import chain
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from safetensors import safe_open
 from tiny_runs import mnist
 
-from paperlib import HFCNet, experiment_of, recorded
+from paperlib import HFCNet, experiment_of, our_rows, recorded
+from paperlib.errors import SettingsError
 from paperlib.hfc.network import PRETRAINED
 from paperlib.notebook.cells import shipped
 from paperlib.report import all_claims
 from paperlib.runs.rows import stored_keys
 from paperlib.runs.store import Store
+from tools.plans import listed_plans, named, registered
 from tools.rebuild import collected_claims, fingerprints
 
 ROOT = Path(__file__).parents[2]
@@ -90,3 +93,31 @@ def test_the_pretrained_network_scores_what_its_record_says():
     assert accuracy == pytest.approx(history[f"{scored}_score"][-1]) and accuracy >= 99.6
     loss = torch.nn.functional.cross_entropy(logits, labels).item()
     assert loss == pytest.approx(history[f"{scored}_loss"][-1], abs=2e-6)
+
+
+def test_the_list_of_plans_is_what_the_experiment_cells_ask_for():
+    assert (ROOT / "results/plans.json").read_text("utf-8") == listed_plans(), "run a rebuild"
+
+
+@pytest.mark.parametrize("notebook", shipped())
+def test_each_registered_plan_has_a_name_that_gives_its_experiments_rows(notebook):
+    page = experiment_of(notebook)
+    names = dict(named(page))
+    assert all(plan in chain(*names.values()) for plan in registered(page))
+    for name, plans in names.items():
+        found = [page.experiment(plan, recorded) for plan in plans]
+        searches, trials = zip(
+            *(f if isinstance(f, tuple) else (f[:0], f) for f in found), strict=True
+        )
+        for tables, search in [(searches, True), (trials, False)]:
+            ours = our_rows(f"{notebook}.{name}", search=search)
+            if any(table.empty for table in trials) or all(table.empty for table in tables):
+                assert ours.empty
+            else:
+                expected = pd.concat(tables, ignore_index=True)
+                pd.testing.assert_frame_equal(ours, expected, check_dtype=False)
+
+
+def test_an_unknown_plan_is_refused():
+    with pytest.raises(SettingsError, match=r"Did you mean 'table2\.WHOLE'"):
+        our_rows("table2.WHOL")
