@@ -20,7 +20,8 @@ _ORDER = "in the order (x_train, y_train, x_test, y_test)"
 _REGRESSION = "For regression, give y as floats, with a loss and a metric."
 _CONVERSIONS = (
     "For a Dataset: x, y = next(iter(DataLoader(dataset, len(dataset)))). For a DataLoader: "
-    "x, y = map(torch.cat, zip(*loader))."
+    "x, y = map(torch.cat, zip(*loader)). Either would keep one draw of any random transforms, so "
+    "leave those out, and give them as Recipe(augment=function)."
 )
 
 

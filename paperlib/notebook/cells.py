@@ -28,9 +28,10 @@ def _read(path: Path, tag: str) -> list[str]:
 
 
 def shipped() -> list[str]:
-    """The names of our notebooks that hold an experiment."""
+    """The names of our notebooks that hold an experiment. The papers' own come first."""
     notebooks = paths.notebooks_folder().glob("*.ipynb")
-    return sorted(path.stem for path in notebooks if _read(path, "experiment"))
+    names = [path.stem for path in notebooks if _read(path, "experiment")]
+    return sorted(names, key=lambda name: (not re.search("table|fig", name), name))
 
 
 def _execute(path: Path, tag: str, namespace: dict[str, object]) -> None:

@@ -78,7 +78,7 @@ def _dispatch(argv: list[str] | None) -> int:
         from paperlib.notebook import cells, commands, plan
 
         if arguments.command == "run":
-            import_module("paperlib.runs.runner")
+            import_module("paperlib.runs.queue")
 
     if arguments.command == "notebooks":
         commands.copy_notebooks(arguments.folder.expanduser().absolute())

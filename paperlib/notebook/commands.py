@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
@@ -76,12 +77,15 @@ def _outcome(records: list[Record]) -> str:
 
 def run(work: list[Work], output: Path, run_name: str | None) -> int:
     """Train what is missing, and print the scores. The result is 1 if a trial failed, else 0."""
+    from paperlib.runs.queue import train_together  # loads torch
+
     exit_code = 0
-    calls = [(part.experiment, plan) for part in work for plan in part.plans]
+    experiments = [partial(part.experiment, plan) for part in work for plan in part.plans]
     with closing(runner_for(work[0].values, output=output, run=run_name)) as runner:
-        for experiment, plan in calls:
+        train_together(experiments, runner)
+        for experiment in experiments:
             try:
-                experiment(plan, runner)
+                experiment(runner)
             except TimeIsUp:
                 break
             except TrainingError as error:

@@ -55,7 +55,7 @@ class Inputs:
         checksum = dataset.checksum
         weights = None
         if pretrained:
-            weights, weights_checksum = self._pretrained(trial.net.weights)
+            weights, weights_checksum = self.pretrained(trial.net.weights)
             checksum = hashlib.sha256((checksum + weights_checksum).encode()).hexdigest()
         data = replace(trial.data, name=dataset.name, checksum=checksum)
         trial = replace(trial, data=data)
@@ -91,7 +91,8 @@ class Inputs:
             return load_stand_in(data.name)
         return load_dataset(data.name, download=self.download, image_size=data.image_size or None)
 
-    def _pretrained(self, file: str) -> tuple[dict[str, Tensor], str]:
+    def pretrained(self, file: str) -> tuple[dict[str, Tensor], str]:
+        """VGG-16's weights and their checksum, from `file` or else from torchvision."""
         from paperlib.voc.networks import load_vgg16_weights  # torchvision is slow to import
 
         if file not in self._weights:

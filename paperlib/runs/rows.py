@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -66,6 +66,15 @@ def rows(trials: Sequence[Trial], records: Sequence[Record | None]) -> pd.DataFr
     return pd.DataFrame(columns=list(columns)).astype(columns)
 
 
+def all_rows_or_none(
+    trials: Iterable[Trial], look_up: Callable[[Trial], Record | None]
+) -> pd.DataFrame:
+    """A row for each of `trials` if all have a record, so that no one draws on a part of them."""
+    trials = list(trials)
+    records = list(map(look_up, trials))
+    return rows(trials, records if all(records) else [None] * len(trials))
+
+
 def stored_keys(trial: Trial, folder: Path, code: str = "") -> list[str]:
     """The keys of the trial's files in `folder`, on any copy of its data. No data is loaded.
 
@@ -99,11 +108,7 @@ def recorded(trials: Iterable[Trial]) -> pd.DataFrame:
         A row for each, as `run` gives them. If any of them has no record, there are no rows.
     """
     store = Store(paths.results_folder())
-    trials = list(trials)
-    records = [find_record(trial, store) for trial in trials]
-    if not all(records):
-        records = [None] * len(trials)
-    return rows(trials, records)
+    return all_rows_or_none(trials, lambda trial: find_record(trial, store))
 
 
 def our_rows(*plans: str, search: bool = False) -> pd.DataFrame:

@@ -95,7 +95,7 @@ class Runner:
         self.store: Store = Store(folder.expanduser().absolute())
         self.name: str = self.run or secrets.token_hex(4)
         self.seen: dict[str, tuple[Trial, Record | None]] = {}  # all that it was asked for, by key
-        self._inputs = Inputs(self.datasets, self.images)
+        self.inputs = Inputs(self.datasets, self.images)
         self._local = LocalWorkers(self.store)
         self._deadline = math.inf
 
@@ -104,7 +104,7 @@ class Runner:
         trials = list(trials)
         if self.parameters and trials and not self.seen:
             say(f"Your run: {self.parameters}.")
-        self._inputs.forget()  # a file may have been corrected since the last call
+        self.inputs.forget()  # a file may have been corrected since the last call
         try:
             jobs = self._jobs(trials)
         except KeyboardInterrupt:  # while the data was loading
@@ -112,7 +112,7 @@ class Runner:
         schedule = Schedule(jobs, self.store)
         reused = set(schedule.records)
         try:
-            if schedule.waiting:
+            if schedule.waiting and time.monotonic() < self._deadline:
                 self.store.check_writable()
                 workers = self._workers(schedule)
                 if self.minutes:  # they count from the first training
@@ -132,7 +132,7 @@ class Runner:
         return table.assign(reused=[record["key"] in reused for record in table.record])
 
     def _jobs(self, trials: list[Trial]) -> list[Job]:
-        jobs = [self._inputs.job(trial, self.name) for trial in trials]
+        jobs = [self.inputs.job(trial, self.name) for trial in trials]
         own: dict[str, Trial] = {}  # those with a user's code, by key
         for job in jobs:
             trial = job.trial
@@ -219,8 +219,11 @@ class Schedule:
 
     def run(self, workers: Workers, trials_per_gpu: int, seconds: float) -> None:
         """Keep `workers` busy until all jobs are settled, time is up, or the user stops it."""
-        precision = _precision([job.trial for job in self.jobs.values()], workers.on_gpus)
+        # bfloat16 can round a user's features away, and what is compared must be trained alike.
+        only_ours = all(isinstance(job.trial.model, Net) for job in self.jobs.values())
         for key, job in self.jobs.items():
+            is_large = job.trial.net.options.get("width", 1) >= LARGE_WIDTH
+            precision = "auto" if only_ours and (workers.on_gpus or is_large) else "float32"
             self.jobs[key] = replace(job, threads=workers.threads, precision=precision)
         self._bar = progress_bar(len(self.jobs), self._amount_done())
         self._deadline = time.monotonic() + seconds
@@ -339,11 +342,3 @@ class Schedule:
     def _show_progress(self) -> None:
         self._bar.set_description_str(f"{len(self.records)}/{len(self.jobs)} trials", refresh=False)
         self._bar.update(min(self._amount_done(), len(self.jobs)) - self._bar.n)
-
-
-def _precision(trials: list[Trial], on_gpus: bool) -> str:
-    """What "auto" may become for all of `trials`, so that they are trained alike."""
-    if not all(isinstance(trial.model, Net) for trial in trials):
-        return "float32"  # bfloat16 can round a user's features away
-    large = all(trial.net.options.get("width", 1) >= LARGE_WIDTH for trial in trials)
-    return "auto" if on_gpus or large else "float32"

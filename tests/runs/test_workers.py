@@ -14,11 +14,11 @@ import torch
 from tiny_runs import MLP, mnist, run
 
 from paperlib import Net
-from paperlib.errors import SettingsError, TrainingError
+from paperlib.errors import SettingsError, TimeIsUp, TrainingError
 from paperlib.runs import capacity
 from paperlib.runs.capacity import layout
-from paperlib.runs.runner import Runner, _precision
-from paperlib.runs.workers import visible_gpu
+from paperlib.runs.runner import Runner
+from paperlib.runs.workers import ThisProcess, _ended, visible_gpu
 
 GIB = 2**30
 V2 = "0::/job/step"
@@ -164,8 +164,22 @@ def test_a_failed_import_in_a_worker_is_named(tmp_path):
     assert "died" not in str(raised.value)
 
 
-def test_trials_of_one_call_share_a_precision():
+def test_auto_is_float32_for_a_narrow_network_and_beside_a_users_model(tmp_path, monkeypatch):
+    def precisions(*trials):
+        given = []
+
+        def submit(_, jobs, *__):
+            given.extend(job.precision for job in jobs)
+            return _ended()
+
+        monkeypatch.setattr(ThisProcess, "submit", submit)
+        with pytest.raises(TimeIsUp):  # since nothing is trained
+            run(tmp_path, trials, workers=None)
+        return given
+
     wide = replace(MLP, model=Net("mlp3", {"width": 1}))
     own = replace(MLP, model=torch.nn.Identity)
-    assert _precision([wide], on_gpus=False) == _precision([wide, MLP], on_gpus=True) == "auto"
-    assert _precision([wide, MLP], on_gpus=False) == _precision([wide, own], True) == "float32"
+    assert precisions(wide, MLP) == ["auto", "float32"]
+    monkeypatch.setattr(ThisProcess, "on_gpus", True)
+    assert precisions(wide, MLP) == ["auto", "auto"]
+    assert precisions(wide, own) == ["float32", "float32"]
