@@ -3,18 +3,17 @@
 They test the code and say nothing about either paper. Their names start with "stand-in".
 """
 
-import tempfile
-from dataclasses import replace
+import io
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from paperlib.data.dataset import Dataset, Labelled
 from paperlib.data.published import PUBLISHED, Published, published_name
-from paperlib.data.voc import CLASSES, UNLABELLED, VOC, load_voc
+from paperlib.data.voc import UNLABELLED, VOC, Example
 
 
 def _patterns(like: Published, count: int) -> Labelled:
@@ -27,39 +26,35 @@ def _patterns(like: Published, count: int) -> Labelled:
     return torch.tensor(patterns[labels] + noise).byte(), labels
 
 
-@cache
-def _devkit() -> tempfile.TemporaryDirectory[str]:
-    """One coloured square per image, on grey; its colour is its class. Deleted at exit."""
-    folder = tempfile.TemporaryDirectory(prefix="paperlib-stand-in-")
-    root = Path(folder.name)
-    names = [f"{index:06}" for index in range(12)]
-    for part in ("JPEGImages", "Annotations", "SegmentationClass"):
-        (root / part).mkdir()
-    for index, name in enumerate(names):
-        label = index % 3
-        left = 8 + 4 * index
-        top = 40 - 3 * index
-        right = left + 72
-        bottom = top + 72
-        square = (left, top, right, bottom)
-        image = Image.new("RGB", (160, 128), "grey")
-        image.paste(("red", "lime", "blue")[label], square)
-        image.save(root / f"JPEGImages/{name}.jpg")
-        mask = Image.new("L", image.size)
-        mask.paste(UNLABELLED, (left - 1, top - 1, right + 1, bottom + 1))
-        mask.paste(label + 1, square)
-        mask.save(root / f"SegmentationClass/{name}.png")
-        (root / f"Annotations/{name}.xml").write_text(
-            f"<annotation><object><name>{CLASSES[label]}</name><difficult>0</difficult><bndbox>"
-            f"<xmin>{left + 1}</xmin><ymin>{top + 1}</ymin><xmax>{right}</xmax>"
-            f"<ymax>{bottom}</ymax></bndbox></object></annotation>"
-        )
-    for lists in (root / "ImageSets/Main", root / "ImageSets/Segmentation"):
-        lists.mkdir(parents=True)
-        for part in ("train", "trainval", "val", "test"):
-            members = names[:8] if part.startswith("train") else names[8:]
-            (lists / f"{part}.txt").write_text("\n".join(members))
-    return folder
+def _encoded(picture: Image.Image, kind: str) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, kind)
+    return file.getvalue()
+
+
+def _square(index: int) -> Example:
+    """A coloured square on grey. Its colour is its class."""
+    label = index % 3
+    left = 8 + 4 * index
+    top = 40 - 3 * index
+    box = (left, top, left + 72, top + 72)
+    picture = Image.new("RGB", (160, 128), "grey")
+    picture.paste(("red", "lime", "blue")[label], box)
+    mask = Image.new("L", picture.size)
+    ImageDraw.Draw(mask).rectangle((left - 1, top - 1, *box[2:]), label + 1, UNLABELLED)
+    objects = (np.array([box], np.float32), np.array([label]), np.array([False]))
+    return Example(_encoded(picture, "JPEG"), *objects, _encoded(mask, "PNG"))
+
+
+class _Squares(VOC):
+    """Each training list has the same eight pictures, and each other list the same four."""
+
+    complete = False
+    checksum = "8ff8a242"  # part of its records' names
+
+    def examples(self, list_name: str, limit: int = 0) -> list[Example]:
+        indices = range(8) if "train" in list_name else range(8, 12)
+        return list(map(_square, indices[: limit or None]))
 
 
 @cache
@@ -68,7 +63,7 @@ def load_stand_in(name: str) -> Dataset | VOC:
     name = published_name(name) or name
     own_name = f"stand-in-{name}"
     if name not in PUBLISHED:
-        return replace(load_voc(Path(_devkit().name)), name=own_name)
+        return _Squares(own_name, Path(), {})
     like = PUBLISHED[name]
     return Dataset(
         own_name,

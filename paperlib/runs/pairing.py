@@ -71,13 +71,16 @@ class _Paired:
         return self._sensitivity(reshaped, targets) > self._sensitivity(outputs, targets)
 
     def _check(self, outputs: Tensor, targets: Tensor) -> None:
-        # Only a function that broadcasts takes five outputs with four targets, and then minds
-        # which targets there are but not where they stand.
-        five = self._perfect(outputs)[[-1, 0, 0, 0, 0]]
-        usual = self._try(five, self.sample[[0, 0, 0, -1]])
-        moved = self._try(five, self.sample[[-1, 0, 0, 0]])
-        changed = self._try(five, self.sample[[0, -1, -1, -1]])
-        if usual.isclose(moved, atol=0) and not usual.isclose(changed, atol=0):
+        """Refuse a function that broadcasts. It is given five outputs with only four targets.
+
+        One that pairs rows fails on that, and its NaN is close to nothing. One that broadcasts
+        gives the same value for the targets in another order, and another for other targets.
+        """
+        five_outputs = self._perfect(outputs)[[-1, 0, 0, 0, 0]]
+        usual = self._try(five_outputs, self.sample[[0, 0, 0, -1]])
+        reordered = self._try(five_outputs, self.sample[[-1, 0, 0, 0]])
+        with_others = self._try(five_outputs, self.sample[[0, -1, -1, -1]])
+        if usual.isclose(reordered, atol=0) and not usual.isclose(with_others, atol=0):
             raise SettingsError(
                 "A loss or metric sets every output against every target, as (n, 1) against (n,) "
                 f"does. A row of outputs has shape {tuple(outputs.shape[1:])}, and a target "
