@@ -173,7 +173,7 @@ class Comparison:
         shown = {
             self._quantity: [_cell(digits, *row) for row in scores],
             "difference": [_cell(f"+{digits}", *row) for row in differences],
-            "rate": self.trials.groupby("variant").rate.agg(_span),
+            "learning rate": self.trials.groupby("variant").rate.agg(_span),
             "training loss": self.table.train_loss.map("{:.2g}".format).replace("nan", ""),
             "note": self.table.note,
         }

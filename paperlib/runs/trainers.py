@@ -36,9 +36,10 @@ def make_trainer(job: Job, device: torch.device) -> Trainer:
         return own_trainer(trial.model, own_task, trial.seed, wanted, job.saved)
 
     make_network, task = _network_and_task(job, trial.model, recipe, device)
+    edit = trial.net.options.get("edit", lambda network: network)
     may_graph = job.graphs and task.fixed_shapes and not trial.is_own
     return Trainer(
-        lambda: tune_model(make_network(), device),
+        lambda: tune_model(edit(make_network()), device),
         task,
         trial.seed,
         probes=wanted,
@@ -53,6 +54,7 @@ def _network_and_task(
 ) -> tuple[MakeModel, Task]:
     options = dict(net.options)
     options.pop("pretrained", None)  # the job holds the weights themselves
+    options.pop("edit", None)
     if net.name in VOC_NETWORKS:
         from paperlib.voc.networks import VOC_MODELS  # torchvision is slow to import
         from paperlib.voc.tasks import TASKS

@@ -29,7 +29,8 @@ class Net:
     Args:
         name: "hfc", "mlp3", "mlp5", "cnn", "cifar_cnn", "resnet" or "mobilenet". For VOC it is
             "vgg_classifier", "faster_rcnn" or "fcn".
-        options: The network's own arguments, such as `width` and `variant`.
+        options: The network's own arguments, such as `width` and `variant`. Under "edit" you may
+            give a function of your own, which takes the new network and returns it changed.
         weights: For VOC, a file of VGG-16's weights to use in place of torchvision's.
     """
 
@@ -74,7 +75,8 @@ class Trial:
     @property
     def is_own(self) -> bool:
         """Whether it runs code from outside the package, which no name can vouch for."""
-        return not isinstance(self.model, Net) or any(map(callable, vars(self.recipe).values()))
+        settings = [*vars(self.recipe).values(), *self.net.options.values()]
+        return not isinstance(self.model, Net) or any(map(callable, settings))
 
     @property
     def _has_sb_layers(self) -> bool:
