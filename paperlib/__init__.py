@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from paperlib.runs.tune import best_rates, tune
     from paperlib.sb.convert import add_branches, collapse
     from paperlib.sb.layers import SBConv2d, SBLinear
+    from paperlib.sb.measuring import branch_similarity, neuron_statistics
     from paperlib.sb.param_groups import branch_param_groups
     from paperlib.training.recipe import Recipe
     from paperlib.training.standardized import Standardized
@@ -52,12 +53,14 @@ __all__ = [
     "augment_digits",
     "best_rates",
     "branch_param_groups",
+    "branch_similarity",
     "choose",
     "collapse",
     "compare",
     "experiment_of",
     "fit",
     "load_dataset",
+    "neuron_statistics",
     "our_rows",
     "prepare_digit",
     "recorded",
@@ -81,12 +84,14 @@ _HOMES = {
     "augment_digits": "hfc.augment",
     "best_rates": "runs.tune",
     "branch_param_groups": "sb.param_groups",
+    "branch_similarity": "sb.measuring",
     "choose": "notebook.plan",
     "collapse": "sb.convert",
     "compare": "comparing.compare",
     "experiment_of": "notebook.cells",
     "fit": "comparing.fit",
     "load_dataset": "data.load",
+    "neuron_statistics": "sb.measuring",
     "our_rows": "runs.rows",
     "prepare_digit": "hfc.digit",
     "recorded": "runs.rows",

@@ -1,16 +1,19 @@
 """Measurements that figures need, taken while the model is at hand."""
 
-import copy
+from collections.abc import Collection, Iterator
 
-import torch
+import numpy as np
+import pandas as pd
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from paperlib.sb.layers import StochasticBranch
+from paperlib.errors import SettingsError
+from paperlib.sb import measuring
+from paperlib.sb.layers import SBLinear
+from paperlib.training.standardized import Standardized
 from paperlib.training.task import Task
 
 
-def _short(values: Tensor) -> list[float]:
+def _short(values: Tensor | pd.Series) -> list[float]:
     """Rounded to four digits, to keep records small."""
     return [float(f"{value:.4g}") for value in values.tolist()]
 
@@ -22,38 +25,58 @@ def branch_weights(model: nn.Module) -> list[float]:
 
 def branch_similarity(model: nn.Module) -> list[float]:
     """Per SB layer, the mean cosine between two branches' weight vectors for the same unit."""
-    means = []
-    for layer in model.modules():
-        if isinstance(layer, StochasticBranch):
-            directions = F.normalize(layer.branch_weights().flatten(2), dim=2)
-            # |Σ d|² sums the cosines of all ordered pairs, and a 1 for each branch with itself.
-            cosines = directions.sum(0).square().sum(1).mean() - layer.branches
-            means.append(cosines / (layer.branches * (layer.branches - 1)))
-    return _short(torch.stack(means))
+    return _short(measuring.branch_similarity(model))
+
+
+def _steps(module: nn.Module, name: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """The modules that run one after another, however deeply the Sequentials are nested."""
+    if type(module) in (nn.Sequential, Standardized):
+        for part, child in module._modules.items():  # named_children() skips a repeated one
+            yield from _steps(child, f"{name}.{part}")  # type: ignore[arg-type]
+    else:
+        yield name.removeprefix("."), module
+
+
+def _hidden_layers(model: nn.Module) -> list[str]:
+    """The step that ends each hidden layer: the last one before the next dense layer."""
+    names = []
+    previous = ""
+    for name, step in _steps(model):
+        if any(isinstance(part, nn.Linear | SBLinear) for part in step.modules()):
+            names.append(previous)
+        previous = name
+    return names[1:]
 
 
 def activations(model: nn.Module, task: Task) -> list[dict[str, list[float]]]:
-    """Per hidden layer of an MLP, statistics over the test set after the ReLU and any dropout."""
-
-    def hidden(training: bool) -> list[Tensor]:
-        blocks = list(copy.deepcopy(model).train(training).children())[:-1]
-        outputs: list[list[Tensor]] = [[] for _ in blocks]
-        for features in task.batches("test"):
-            for block, collected in zip(blocks, outputs, strict=True):
-                features = block(features)
-                collected.append(features)
-        return [torch.cat(collected) for collected in outputs]
-
+    """Per hidden dense layer, statistics over the test set after the ReLU and any dropout."""
+    names = _hidden_layers(model)
+    in_training = measuring.tallied(model, task.batches("test"), names, training=True)
+    in_evaluation = measuring.tallied(model, task.batches("test"), names, training=False)
     return [
         {
-            "training_variance": _short(noisy.var(0, correction=0)),
-            "test_variance": _short(clean.var(0, correction=0)),
-            "mean": _short(clean.mean(0)),
-            "images_active": (clean > 0).sum(0).tolist(),
-            "images_by_active_count": (clean > 0).sum(1).bincount().tolist(),
+            "training_variance": _short(noisy.variance),
+            "test_variance": _short(clean.variance),
+            "mean": _short(clean.mean),
+            "images_active": clean.active.tolist(),
+            "images_by_active_count": np.trim_zeros(clean.by_active_count.tolist(), "b"),
         }
-        for noisy, clean in zip(hidden(training=True), hidden(training=False), strict=True)
+        for noisy, clean in zip(in_training.values(), in_evaluation.values(), strict=True)
     ]
+
+
+def check(model: nn.Module, task: Task, wanted: Collection[str]) -> None:
+    """Raise now what a probe would raise after the training."""
+    if "branch_similarity" in wanted:
+        branch_similarity(model)
+    if "activations" in wanted:
+        two_images = task.batches("train", 2)
+        tallies = measuring.tallied(model, two_images, _hidden_layers(model), training=False)
+        if {tally.count for tally in tallies.values()} != {2}:  # a layer has a row for each image
+            raise SettingsError(
+                "The activations probe needs an nn.Sequential with a hidden dense layer. For "
+                "another model, train with fit, and call neuron_statistics."
+            )
 
 
 EACH_EVALUATION = {"branch_weights": branch_weights, "branch_similarity": branch_similarity}

@@ -24,7 +24,16 @@ OUTPUTS = ":test_outputs"  # kept beside the weights, for a user's metric
 
 
 def make_trainer(job: Job, device: torch.device) -> Trainer:
-    """The job's trainer. Here alone a user's model and a paper's network part ways."""
+    """The job's trainer. A model that the trial's probes can't measure is refused here."""
+    trainer = _trainer(job, device)
+    if not job.saved:
+        with trainer.context.entered():
+            probes.check(trainer.model, trainer.task, job.trial.probes)
+    return trainer
+
+
+def _trainer(job: Job, device: torch.device) -> Trainer:
+    """Here alone a user's model and a paper's network part ways."""
     trial = job.trial
     recipe = trial.recipe
     if recipe.precision == "auto":

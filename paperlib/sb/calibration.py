@@ -13,6 +13,26 @@ from paperlib.sb.layers import StochasticBranch
 Moments = tuple[Tensor, Tensor]  # a variance and a mean for each unit
 
 
+class Tally:
+    """Running sums over outputs that have their units last, with each unit's mean and variance."""
+
+    count = 0
+    total = squares = active = by_active_count = torch.tensor(0)
+
+    def add(self, outputs: Tensor) -> None:
+        rows = outputs[None].flatten(0, -2).cpu().double()
+        fires = rows > 0
+        self.count += len(rows)
+        self.total = self.total + rows.sum(0)
+        self.squares = self.squares + rows.square().sum(0)
+        self.active = self.active + fires.sum(0)
+        # How many rows have no active unit, how many have one, and so on.
+        found = fires.sum(1).bincount(minlength=len(self.total) + 1)
+        self.by_active_count = self.by_active_count + found
+        self.mean = self.total / self.count
+        self.variance = (self.squares / self.count - self.mean**2).clamp(min=0)
+
+
 @torch.no_grad()
 def output_moments(
     model: nn.Module, names: Iterable[str], batches: Iterable[object]
@@ -21,20 +41,17 @@ def output_moments(
 
     A layer is left out unless it gives two or more outputs a unit, all of them finite.
     """
-    sums: dict[str, Tensor] = {}  # for each unit: the count, the sum, and the sum of squares
+    tallies = {name: Tally() for name in names}
 
     def add_outputs(name: str, layer: nn.Linear, _: object, outputs: Tensor) -> None:
         parts = outputs.unbind() if outputs.is_nested else [outputs]
         for part in parts:
-            units_last = part.movedim(1 - layer.weight.ndim, -1)
-            rows = units_last[None].flatten(0, -2).cpu().double()
-            powers = torch.stack([rows.pow(power).sum(0) for power in (0, 1, 2)])
-            sums[name] = sums.get(name, 0) + powers
+            tallies[name].add(part.movedim(1 - layer.weight.ndim, -1))
 
     if any(map(nn.parameter.is_lazy, model.state_dict().values())):
         raise ValueError("BatchNorm can't be calibrated while a layer is lazy. Run the model once.")
     model = copy_model(model, {}).eval()
-    for name in names:
+    for name in tallies:
         model.get_submodule(name).register_forward_hook(partial(add_outputs, name))
     try:
         for inputs in batches:
@@ -48,13 +65,11 @@ def output_moments(
         error.add_note("The model was run to calibrate it. `inputs` is one batch, without labels.")
         raise
 
-    found = {}
-    for name, (count, total, squares) in sums.items():
-        if count[0] > 1 and squares.isfinite().all():
-            mean = total / count
-            variance = (squares / count - mean**2).clamp(min=0)
-            found[name] = (variance, mean)
-    return found
+    return {
+        name: (tally.variance, tally.mean)
+        for name, tally in tallies.items()
+        if tally.count > 1 and tally.squares.isfinite().all()
+    }
 
 
 @torch.no_grad()
