@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from paperlib import Recipe, fit
+from paperlib import Recipe, compare, fit
 
 PAGE = nbformat.read(Path(__file__).parents[2] / "notebooks/your_model.ipynb", 4)
 SIZES = np.random.default_rng(0).normal(size=120) + np.repeat([0, 9, 18], 40)
@@ -122,6 +122,22 @@ def test_a_model_learns_the_table_and_then_takes_new_rows(page, read):
     new = read("potted,soil,age,size\nTrue,peat,,-1\nFalse,clay,3,19\nTrue,,3,9")
     assert page["predict"](run.model, new) == ["None", "-1", "1"]
     assert page["predict"](run.model, read("potted,soil,age,size\nTrue,,,19")) == ["-1"]
+
+
+def test_the_neurons_of_each_network_that_did_not_diverge_are_measured(page, read):
+    data, _ = page["prepared"](read(CLEAN), "kind")
+    models = {
+        "baseline": lambda: page["mlp"](data),
+        "DO": lambda: page["mlp"](data, dropout=0.5),
+        "diverged": lambda: page["mlp"](data),
+    }
+    recipes = dict.fromkeys(models, Recipe(epochs=1, batch=10, standardize=True))
+    recipes["diverged"] = Recipe("sgd", 1e12, epochs=1, batch=10, standardize=True)
+    neurons = page["neurons_of"](compare(models, data, recipes, seeds=2), data[2], ["model.2"])
+    shifts = neurons.groupby("variant")["shift"]
+    assert shifts.size().to_dict() == {"baseline": 2 * 64, "DO": 2 * 64}
+    assert shifts.median()["baseline"] == pytest.approx(0, abs=1e-5)
+    assert shifts.median()["DO"] > 0.45
 
 
 def test_a_wrong_label_lists_the_columns(page):
