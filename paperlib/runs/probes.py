@@ -20,7 +20,10 @@ def _short(values: Tensor | pd.Series) -> list[float]:
 
 def branch_weights(model: nn.Module) -> list[float]:
     """How much each of HFC's branches counts in the merge."""
-    return _short(model.state_dict()["branch_weights"])
+    state = model.state_dict()
+    if "branch_weights" not in state:
+        raise SettingsError("The branch_weights probe needs an HFCNet. Leave it out.")
+    return _short(state["branch_weights"])
 
 
 def branch_similarity(model: nn.Module) -> list[float]:
@@ -67,8 +70,8 @@ def activations(model: nn.Module, task: Task) -> list[dict[str, list[float]]]:
 
 def check(model: nn.Module, task: Task, wanted: Collection[str]) -> None:
     """Raise now what a probe would raise after the training."""
-    if "branch_similarity" in wanted:
-        branch_similarity(model)
+    for name in EACH_EVALUATION.keys() & wanted:
+        EACH_EVALUATION[name](model)
     if "activations" in wanted:
         two_images = task.batches("train", 2)
         tallies = measuring.tallied(model, two_images, _hidden_layers(model), training=False)

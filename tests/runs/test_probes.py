@@ -78,3 +78,8 @@ def test_a_model_that_cannot_be_measured_takes_no_step(kind, probe, tmp_path, mo
     monkeypatch.setattr(Trainer, "advance", lambda *_: pytest.fail("it trained"))
     with pytest.raises(SettingsError, match=r"neuron_statistics|2 times|no SB layer"):
         run(tmp_path, [Trial(REFUSED[kind], DATA, Recipe(epochs=1), probes=(probe,))])
+
+
+def test_only_hfc_has_branch_weights(tmp_path):
+    with pytest.raises(SettingsError, match="needs an HFCNet"):
+        run(tmp_path, [Trial(shared_relu, DATA, Recipe(epochs=1), probes=("branch_weights",))])
