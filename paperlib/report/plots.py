@@ -30,11 +30,10 @@ _COLORS = {
     "random": "#44AA99",
     "ones": "#882255",
 }
-_OTHER = "#4D5B6B"
 _STYLE: dict[Any, Any] = {
     **sns.axes_style("whitegrid"),
     **sns.plotting_context("paper", font_scale=1.15),
-    "axes.prop_cycle": cycler(color=[_OTHER]),
+    "axes.prop_cycle": cycler(color=["#4D5B6B"]),  # slate, for whatever is given no colour
     "font.family": "DejaVu Sans",
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -52,9 +51,9 @@ def color(name: object) -> str:
         name: a variant, a merge, or "paper".
 
     Returns:
-        A colour as "#RRGGBB". Any other name gets slate grey.
+        A colour as "#RRGGBB". Any other name, such as a variant of your own, gets magenta.
     """
-    return _COLORS.get(str(name), _OTHER)
+    return _COLORS.get(str(name), "#DC267F")
 
 
 def shades(count: int) -> list[np.ndarray]:
@@ -64,9 +63,10 @@ def shades(count: int) -> list[np.ndarray]:
         count: how many.
 
     Returns:
-        Purples from light to dark, as RGBA.
+        RGBA colours from orange through magenta to dark blue. Each is darker than the last, so
+        they keep their order in grey, and for colour-blind readers.
     """
-    return list(matplotlib.colormaps["Purples"](np.linspace(0.45, 1, count)))
+    return list(matplotlib.colormaps["plasma"](np.linspace(0.8, 0, count)))
 
 
 def use_style() -> None:
@@ -141,17 +141,17 @@ def plot_estimates(
     Args:
         axes: where to draw.
         estimates: by the names that label their rows.
-        paper: the paper's value for any of those names, drawn as a star.
+        paper: the paper's value for any of those names, drawn as a hollow star.
     """
     names = []
     for row, (name, ours) in enumerate(estimates.items()):
         margin = None if np.isnan(ours.margin) else ours.margin
         axes.errorbar(ours.mean, row, xerr=margin, fmt="o", color=color(name), lw=2, ms=6)
-        if paper and name in paper:
-            axes.plot(paper[name], row - 0.25, "*", color=color("paper"), ms=9)
+        if paper and name in paper:  # hollow, so that both show where it meets the dot
+            axes.plot(paper[name], row, "*", color=color("paper"), ms=15, mfc="none", zorder=3)
         names.append(f"{name} ({ours})" if ours.diverged else str(name))
     axes.set_yticks(range(len(names)), names, parse_math=False)  # a user's name stays text
-    axes.set_ylim(max(1, len(names)) - 0.5, -0.6)
+    axes.set_ylim(max(1, len(names)) - 0.5, -0.5)
     axes.grid(axis="y", visible=False)
 
 
@@ -184,7 +184,7 @@ def plot_variants(
             papers_gaps = {name: score - paper[reference] for name, score in paper.items()}
         plot_estimates(axes, gaps, papers_gaps)
         axes.axvline(0, color=color("baseline"), lw=1.2)
-        axes.set_xlabel(f"{label}, less that of {reference}", parse_math=False)
+        axes.set_xlabel(f"difference in {label}: variant − {reference}", parse_math=False)
     else:
         plot_estimates(axes, {name: mean(own) for name, own in values.items()}, paper)
         axes.set_xlabel(label)

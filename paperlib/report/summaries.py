@@ -40,10 +40,10 @@ def summary(
         guessing = own.at_chance.sum()
         rows[variant] = {
             "the paper": f"{paper[variant]:.2f}" if variant in paper else "",
-            "here": f"{mean(values[variant])}",
-            f"the paper, less {reference}": papers_gap,
-            f"here, less {reference}": our_gap,
-            "rate": ", ".join(f"{rate:g}" for rate in own.rate.unique()),
+            "measured": f"{mean(values[variant])}",
+            f"variant − {reference}, in the paper": papers_gap,
+            f"variant − {reference}, measured": our_gap,
+            "learning rate": ", ".join(f"{rate:g}" for rate in own.rate.unique()),
             "training loss": "" if math.isnan(loss) else f"{loss:.2g}",
             "seeds": str(len(own)),
             "note": f"{guessing} of {len(own)} no better than guessing" if guessing else "",

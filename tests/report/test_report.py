@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
 from scipy.stats import ttest_ind, ttest_rel
 from tiny_runs import MLP, run
 
@@ -18,12 +20,16 @@ from paperlib.report import (
     Exhibits,
     audited,
     by_variant,
+    color,
     describe,
     difference,
     judged,
     mean,
+    panels,
+    plot_estimates,
     plot_variants,
     predictions_of,
+    shades,
     summary,
 )
 
@@ -98,6 +104,32 @@ def test_predictions_are_the_labels_but_for_an_epochs_mistakes():
     assert predictions_of(trials, labels).tolist() == [[7, 2]]
 
 
+def test_the_papers_star_is_on_its_row_and_both_show_where_it_meets_our_dot():
+    figure, axes = panels()
+    plot_estimates(
+        axes, {"DO": Estimate(0, math.nan, 1), "SB": Estimate(1, math.nan, 1)}, {"SB": 1}
+    )
+    (star,) = (line for line in axes.lines if line.get_marker() == "*")
+    assert star.get_xydata().tolist() == [[1, 1]]
+
+    axes.set_axis_off()  # leaves only the marks
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    pixels = np.asarray(canvas.buffer_rgba())[..., :3] / 255
+    for name in ("paper", "SB"):
+        assert np.isclose(pixels, to_rgb(color(name)), atol=0.2).all(axis=-1).sum() > 15, name
+
+
+def test_each_shade_is_clearly_darker_than_the_last_and_the_first_shows_on_white():
+    lightness = np.array([to_rgb("white"), *(shade[:3] for shade in shades(5))]) @ [0.3, 0.59, 0.11]
+    assert np.diff(lightness).max() < -0.1
+
+
+def test_a_variant_of_the_readers_own_is_unlike_the_papers_variants():
+    for name in ("paper", "baseline", "DO", "BN", "DO+BN", "SB", "SB+DO", "SB+BN"):
+        assert math.dist(to_rgb(color("mine")), to_rgb(color(name))) > 0.4, name
+
+
 @pytest.fixture(scope="module")
 def rows(tmp_path_factory):
     rates = {"baseline": 0.03, "wild": 1e9}
@@ -110,7 +142,7 @@ def rows(tmp_path_factory):
 
 
 def test_divergence_shows_in_the_table_the_figure_and_the_caption(rows):
-    assert summary(rows).here["wild"] == "2 of 2 diverged"
+    assert summary(rows).measured["wild"] == "2 of 2 diverged"
     assert "2 of 2 diverged" in plot_variants(rows).axes[0].get_yticklabels()[0].get_text()
     assert describe(rows).endswith("3 epochs, 2 seeds, 2 of 4 trials diverged")
 
