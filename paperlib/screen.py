@@ -1,28 +1,31 @@
 """Where progress is shown: in the cell, or on the terminal when no one is watching the cell."""
 
 import sys
+from typing import TextIO
 
 from tqdm import tqdm
 
 
-def _cell_request() -> dict[str, object] | None:
-    """What Jupyter was sent to execute the running cell, or None outside Jupyter."""
+def _cell_is_watched() -> bool | None:
+    """True in JupyterLab, False where no one could answer, as under papermill, and else None."""
     try:
-        return sys.modules["IPython"].get_ipython().kernel.get_parent().get("content", {})
-    except (KeyError, AttributeError):  # no IPython, or one without a kernel
+        return sys.modules["IPython"].get_ipython().kernel.get_parent()["content"]["allow_stdin"]
+    except (KeyError, AttributeError):  # no IPython, no kernel, or no running cell
         return None
 
 
-def is_headless() -> bool:
-    """Whether a cell runs with no one watching it, as under papermill."""
-    request = _cell_request()
-    return request is not None and not request.get("allow_stdin")
+def _terminal() -> TextIO:
+    """The kernel's real standard error. Jupyter copies `sys.__stderr__` into the cell too."""
+    try:
+        return open(sys.stderr.fileno(), "w", buffering=1, errors="replace", closefd=False)
+    except OSError:  # this kernel copies nothing, as on Windows
+        return sys.__stderr__ or sys.stderr
 
 
 def say_on_terminal(text: str) -> None:
     """If no one is watching the cell, print `text` on the terminal that started it."""
-    if is_headless():
-        print(f"\n{text}", file=sys.__stderr__, flush=True)
+    if _cell_is_watched() is False:
+        print(f"\n{text}", file=_terminal())
 
 
 def say(text: str) -> None:
@@ -34,10 +37,10 @@ def say(text: str) -> None:
 def progress_bar(total: int, done: float = 0) -> tqdm:
     """A bar of `total` steps, wherever the user can see it."""
     screen = sys.stderr
-    if is_headless():
-        screen = sys.__stderr__ or screen
-    elif _cell_request():
+    if _cell_is_watched():
         screen = sys.stdout  # Jupyter paints stderr red
+    elif _cell_is_watched() is False:
+        screen = _terminal()
     return tqdm(
         total=total,
         initial=done,

@@ -22,10 +22,6 @@ def _code_cells(notebook: nbformat.NotebookNode) -> list[nbformat.NotebookNode]:
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
-def _is_progress_bar(output: nbformat.NotebookNode) -> bool:
-    return " gone, " in output.get("text", "")
-
-
 def _execute(path: Path) -> None:
     """Execute a notebook in place. The reader's run is at `smoke`, in an empty folder."""
     notebook = nbformat.read(path, as_version=4)
@@ -36,7 +32,6 @@ def _execute(path: Path) -> None:
         client.execute(cwd=path.parent, env=os.environ | settings)
     for cell in _code_cells(notebook):
         tags = cell.metadata.get("tags", ())
-        cell.outputs = [output for output in cell.outputs if not _is_progress_bar(output)]
         if YOUR_RUN in tags and CHECKED not in tags:
             cell.outputs = []
             cell.execution_count = None

@@ -1,9 +1,9 @@
 """Makes `papermill notebooks/table2.ipynb` work with no output path.
 
-Stock papermill refuses that in a terminal. With a pipe on standard input it takes the one path as
-its output, and can overwrite the source. papermill loads this module as a `papermill.io` plug-in
-before it parses its arguments, so here the missing path can be added: only for this project's
-source notebooks, and only in those two cases.
+Stock papermill refuses that in a terminal, and prints the whole notebook into a log (`2>&1`). With
+a pipe on standard input it takes the one path as its output, and can overwrite the source.
+papermill loads this module as a `papermill.io` plug-in before it parses its arguments, so here the
+missing path can be added: only for this project's source notebooks, and only in those three cases.
 """
 
 import os
@@ -58,19 +58,15 @@ def _supply_output_path() -> None:
     os.environ["PAPERLIB_CHECKOUT"] = str(root)  # the kernel may start elsewhere
 
     if len(positions) > 1:
-        output = Path(sys.argv[positions[1]])
-    elif sys.stdout.isatty() or stat.S_ISFIFO(os.fstat(0).st_mode):  # a pipe on standard input
-        if stat.S_ISREG(os.fstat(1).st_mode):  # `> out.ipynb` still gets the notebook
-            output = Path("-")
-        else:
-            output = paths.output_folder() / "notebooks" / source.name
-            with suppress(OSError):  # papermill reports a folder that it can't write to
-                output.parent.mkdir(parents=True, exist_ok=True)
-        sys.argv.insert(positions[0] + 1, str(output))
-    else:
         return
-    if output.name != "-":
-        os.environ["PAPERLIB_EXECUTED_NOTEBOOK"] = str(output.absolute())
+    is_log = os.isatty(1) or os.path.sameopenfile(1, 2)  # a terminal, or `2>&1`
+    is_fed = stat.S_ISFIFO(os.fstat(0).st_mode)  # a pipe on standard input
+    output = Path("-")  # standard output, so that `> out.ipynb` gets the notebook
+    if is_log or (is_fed and not os.path.isfile(1)):  # noqa: PTH113 (1 is no path)
+        output = paths.output_folder() / "notebooks" / source.name
+        with suppress(OSError):  # papermill reports a folder that it can't write to
+            output.parent.mkdir(parents=True, exist_ok=True)
+    sys.argv.insert(positions[0] + 1, str(output))
 
 
 if is_papermill_command():

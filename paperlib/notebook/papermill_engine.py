@@ -35,6 +35,7 @@ class Engine(NBClientEngine):
                 raise error(f"This notebook has no parameter {name!r}. {choices(name, known)}")
 
         with patch.dict(os.environ):
+            os.environ["PAPERLIB_EXECUTED_NOTEBOOK"] = options.get("output_path") or ""
             if "profile" in given:
                 os.environ.pop("PAPERLIB_SMOKE", None)  # it only changes the default
             return super().execute_notebook(nb, *arguments, **options)

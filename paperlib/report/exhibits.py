@@ -51,8 +51,7 @@ class Exhibits:
         self._note = f" Your run: {'; '.join([*asked_for, describe(run)])}."
         if run.seed.nunique() == 1:
             self._note += " With one seed, any difference may be noise."
-        executed = os.environ.pop("PAPERLIB_EXECUTED_NOTEBOOK", None)  # so it is said only once
-        if executed:
+        if executed := os.environ.pop("PAPERLIB_EXECUTED_NOTEBOOK", ""):  # so it is said only once
             say(f"Executed notebook: {executed}")
 
     def _save(self, folder: Path, name: str, **files: bytes) -> None:

@@ -26,16 +26,19 @@ def clone(tmp_path):
     folder = tmp_path / "clone"
     for part in ("notebooks", "paperlib", "results/records", "results/authors"):
         shutil.copytree(ROOT / part, folder / part)
+    shutil.copy(ROOT / "results/plans.json", folder / "results")
     shutil.copy(ROOT / ".gitignore", folder)
     return folder
 
 
-def call(command, folder, hidden=("PAPERLIB_OUTPUT", "PAPERLIB_SMOKE", "PAPERLIB_DATA"), **streams):
+# While it sees the last of these, a kernel does not copy its own standard error into the cell.
+TEST_SETTINGS = ("PAPERLIB_OUTPUT", "PAPERLIB_SMOKE", "PAPERLIB_DATA", "PYTEST_CURRENT_TEST")
+
+
+def call(command, folder, hidden=TEST_SETTINGS, **streams):
     environment = {name: value for name, value in os.environ.items() if name not in hidden}
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE} | streams
-    return subprocess.run(
-        command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True, **streams
-    )
+    usual = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.run(command, cwd=folder, env=environment, text=True, **usual | streams)
 
 
 @pytest.fixture
@@ -60,6 +63,17 @@ def test_one_path_in_a_terminal_trains_and_says_where_everything_is(clone, termi
     assert "6/6 trials 100%" in done.stderr and " left" in done.stderr
     assert git(clone, "status", "--porcelain") == before
 
+    # The terminal gets the table, and the executed notebook has it only once.
+    cells = nbformat.read(clone / "output/notebooks/table2.ipynb", 4).cells
+    yours = [cell for cell in cells if "your-run" in cell.metadata.get("tags", ())]
+    outputs = [output for cell in yours for output in cell.outputs]
+    shown = [output.data for output in outputs if "data" in output]
+    table = next(data["text/plain"] for data in shown if "<table" in data.get("text/html", ""))
+    assert done.stderr.count(table) == 1
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert table not in printed and " left" not in printed
+    assert printed.count("Executed notebook") == 1
+
 
 def test_the_other_ways_to_call_it_never_touch_the_source(clone, tmp_path):
     source = clone / "notebooks" / "table1.ipynb"
@@ -73,6 +87,16 @@ def test_the_other_ways_to_call_it_never_touch_the_source(clone, tmp_path):
     for written in ("clone/output/notebooks/table1", "redirected", "named"):
         assert nbformat.read(tmp_path / f"{written}.ipynb", 4).metadata.papermill
     assert source.read_bytes() == before
+
+
+def test_one_path_prints_the_notebook_into_a_pipe_but_not_into_a_log(clone):
+    command = [PAPERMILL, "notebooks/table1.ipynb", "--prepare-only"]
+    assert nbformat.reads(call(command, clone).stdout, 4).metadata.papermill
+    assert not (clone / "output").exists()
+
+    log = call(command, clone, stderr=subprocess.STDOUT).stdout
+    assert '"cells"' not in log and "table1.ipynb" in log
+    assert nbformat.read(clone / "output/notebooks/table1.ipynb", 4).metadata.papermill
 
 
 def test_other_notebooks_get_stock_papermill(tmp_path, terminal):
