@@ -3,6 +3,7 @@
 import ast
 import re
 import symtable
+from itertools import pairwise
 from pathlib import Path
 
 import nbformat
@@ -55,6 +56,38 @@ def test_the_readmes_findings_are_in_the_indexs_checked_outputs():
     findings = (ROOT / "README.md").read_text("utf-8").partition("\n## ")[0]
     assert len(findings.split()) <= 300 and len(numbers(findings)) > 3
     assert not numbers(findings) - numbers(checked_text("index"))
+
+
+def reading_order():
+    """The index's last cell states it, and the book's contents come from there too."""
+    return re.findall(r"\]\((\w+)\.ipynb\)", PAGES["index"].cells[-1].source)
+
+
+def test_the_index_lists_every_notebook_once():
+    assert sorted([*reading_order(), "index"]) == sorted(PAGES)
+
+
+@pytest.mark.parametrize(("name", "following"), list(pairwise([*reading_order(), None])))
+def test_its_next_link_follows_the_index(name, following):
+    link = re.search(r"(?m)^Next: [^\[]*\[[^]]*\]\((\w+)\.ipynb\)", PAGES[name].cells[-1].source)
+    assert (link and link[1]) == following
+
+
+def test_the_index_links_every_claim_to_its_notebook():
+    outputs = (output for cell in code("index") for output in cell.outputs)
+    tables = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
+    for name, claims in report.all_claims().items():
+        assert tables.count(f'<a href="{name}.ipynb">') == len(claims), name
+
+
+@every_page
+def test_each_figure_has_alternative_text(name):
+    """`Exhibits.figure` gives it. A cell that draws in another way names it in its metadata."""
+    for cell in code(name):
+        given = cell.metadata.get("mystnb", {}).get("image", {}).get("alt")
+        for output in cell.outputs:
+            if "image/png" in output.get("data", ()):
+                assert given or output.metadata.get("image/png", {}).get("alt"), cell.source
 
 
 @every_page
