@@ -1,27 +1,35 @@
 """The book: the README, the notebooks' saved outputs and the manual. See book.md."""
 
 import html
+import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator
-from fnmatch import fnmatch
 from pathlib import Path
 
+import nbformat
 from docutils import nodes
 from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.util import logging
 
 ROOT = Path(__file__).resolve().parents[1]
-# A page stands at the first pattern that it fits.
-CONTENTS = {
-    "": ["notebooks/index"],
-    "Homogeneous filter capsules": ["notebooks/table*", "notebooks/fig*", "notebooks/hfc_*"],
-    "StochasticBranch": ["notebooks/sb_layer", "notebooks/sb_table*", "notebooks/sb_*"],
-    "Going further": ["notebooks/your_*", "notebooks/*"],
-    "Manual": ["docs/sb", "docs/training", "docs/hfc", "docs/data", "docs/study", "docs/*"],
-    "About": ["CHANGELOG", "paperlib/*"],
-}
+sys.path.append(str(ROOT / "docs"))
+from reference import reference  # noqa: E402
+
+PNG = "image/png"
+YOUR_RUN = """:::{{admonition}} You run this part yourself
+The code below makes results of your own, so the book shows none. To see them, \
+[install paperlib](../README.md#run-it) and open this notebook from the clone's top folder:
+
+```sh
+jupyter lab --notebook-dir=. {page}.ipynb
+```
+
+Then choose *Run → Run All Cells*.
+:::"""
+YOUR_RUN_AGAIN = "*You run this part yourself too, so the book shows no output for it.*"
 
 project = html_title = "paperlib"
 author = "the paperlib contributors"
@@ -35,14 +43,21 @@ include_patterns = [
 ]
 exclude_patterns = [".*", "output"]
 
-extensions = ["myst_nb"]
+extensions = ["myst_nb", "sphinx_copybutton"]
 nb_execution_mode = "off"
 nb_render_markdown_format = "myst"  # CommonMark has no tables
 nb_merge_streams = True
-nb_code_prompt_show, nb_code_prompt_hide = "Show the code", "Hide the code"
-myst_enable_extensions = ["amsmath", "dollarmath"]
+nb_code_prompt_show = "Show the code"
+nb_code_prompt_hide = "Hide the code"
+myst_enable_extensions = ["amsmath", "colon_fence", "dollarmath"]
 myst_dmath_double_inline = True  # as in Jupyter, $$ needs no blank line before it
 myst_heading_anchors = 4
+copybutton_selector = "div:not(.output) > div.highlight > pre"  # code, and not what it printed
+
+default_role = "literal"  # what backticks mean in a docstring
+add_module_names = False
+maximum_signature_line_length = 88
+toc_object_entries_show_parents = "hide"
 
 html_theme = "sphinx_book_theme"
 html_theme_options = {"navbar_persistent": []}  # the side bar already has the search
@@ -50,19 +65,93 @@ html_static_path = ["book.css"]
 html_css_files = ["book.css"]
 html_show_copyright = False
 
+# GitHub Actions sets these variables. A book that is built elsewhere names no address.
+repository = ""
+if "GITHUB_SERVER_URL" in os.environ and "GITHUB_REPOSITORY" in os.environ:
+    repository = f"{os.environ['GITHUB_SERVER_URL']}/{os.environ['GITHUB_REPOSITORY']}"
+    html_theme_options |= {
+        "repository_url": repository,
+        "repository_provider": "github",
+        "use_repository_button": True,
+        "extra_footer": f'<p>The code is at <a href="{repository}">{repository}</a>.</p>',
+    }
+
 _linked: set[Path] = set()
 
 
-def _add_contents(app: Sphinx, docname: str, source: list[str]) -> None:
+def _toctree(pages: list[str], caption: str = "") -> str:
+    options = [":hidden:", ":glob:"]
+    if caption:
+        options.append(f":caption: {caption}")
+    return "\n".join(["", "", "```{toctree}", *options, "", *pages, "```"])
+
+
+def _contents(readme: str) -> str:
+    """The notebooks in the order of the index's tables, and the manual in that of the README's."""
+    index = nbformat.read(ROOT / "notebooks" / "index.ipynb", as_version=4)
+    contents = _toctree(["notebooks/index"])
+    for part in index.cells[-1].source.split("\n### ")[1:]:
+        names = re.findall(r"\]\((\w+)\.ipynb\)", part)
+        contents += _toctree([f"notebooks/{name}" for name in names], part.splitlines()[0])
+
+    manual = re.findall(r"\]\((docs/\w+)\.md\)", readme.partition("\n## Manual")[2])
+    for page in sorted(ROOT.glob("docs/*.md")):  # any that the README doesn't list come last
+        manual.append(f"docs/{page.stem}")
+    contents += _toctree(list(dict.fromkeys(manual)), "Manual")
+    return contents + _toctree(["CHANGELOG", "paperlib/*/*/*"], "About")
+
+
+def _front_page(readme: str) -> str:
     """GitHub would show a toctree as text, so the README gets its contents only here."""
-    if docname != root_doc:
-        return
-    left = sorted(app.env.found_docs - {root_doc})
-    for caption, patterns in CONTENTS.items():
-        pages = {page: None for each in patterns for page in left if fnmatch(page, each)}
-        left = [page for page in left if page not in pages]
-        options = [":hidden:", f":caption: {caption}"] if caption else [":hidden:"]
-        source[0] += "\n".join(["", "", "```{toctree}", *options, "", *pages, "```"])
+    title, summary, rest = readme.split("\n\n", 2)
+    if repository:
+        summary += f" The code is at <{repository}>."
+    return "\n\n".join([title, summary, rest]) + _contents(readme)
+
+
+def _with_notes(cells: list[nbformat.NotebookNode], page: str) -> Iterator[nbformat.NotebookNode]:
+    """In each section, put a note before the first "your-run" cell that has no output."""
+    note = YOUR_RUN.format(page=page)
+    is_due = True
+    for cell in cells:
+        tags = cell.metadata.get("tags", ())
+        if cell.cell_type == "markdown" and re.search(r"(?m)^## ", cell.source):
+            is_due = True
+        elif "your-run" in tags and "remove-cell" not in tags and is_due and not cell.outputs:
+            yield nbformat.v4.new_markdown_cell(note)
+            note = YOUR_RUN_AGAIN
+            is_due = False
+        yield cell
+
+
+def _notebook_page(text: str, page: str) -> str:
+    notebook = nbformat.reads(text, as_version=4)
+    for cell in notebook.cells:  # MyST-NB passes on a cell's metadata, but not an output's
+        figures = [out for out in cell.get("outputs", ()) if PNG in out.get("data", ())]
+        cell.metadata["captions"] = [out.metadata.get(PNG, {}).get("alt") for out in figures]
+    notebook.cells = list(_with_notes(notebook.cells, page))
+    return nbformat.writes(notebook)
+
+
+def _complete_page(app: Sphinx, page: str, source: list[str]) -> None:
+    """Add what only the book has to a page's text, before Sphinx parses it."""
+    if page == root_doc:
+        source[0] = _front_page(source[0])
+    elif page == "docs/reference":
+        source[0] += reference()
+    elif page.startswith("notebooks/"):
+        source[0] = _notebook_page(source[0], page)
+
+
+def _describe_figures(app: Sphinx, doctree: nodes.document) -> None:
+    """A figure's caption is its alternative text, and a click opens it at full size."""
+    for cell in doctree.findall(nodes.container):
+        captions = cell.get("cell_metadata", {}).get("captions", ())
+        for image, caption in zip(cell.findall(nodes.image), captions, strict=False):
+            if caption:
+                image["alt"] = caption
+    for image in doctree.findall(nodes.image):
+        image.setdefault("width", "100%")  # Sphinx links an image that has a width to its file
 
 
 def _page_of(path: Path) -> str:
@@ -121,7 +210,8 @@ def _add_index(app: Sphinx, error: Exception | None) -> None:
 
 
 def setup(app: Sphinx) -> None:
-    app.connect("source-read", _add_contents)
+    app.connect("source-read", _complete_page)
+    app.connect("doctree-read", _describe_figures)
     app.connect("doctree-read", _link_sources, priority=100)  # before downloads are collected
     app.connect("doctree-read", _link_html)
     app.connect("html-collect-pages", _source_pages)

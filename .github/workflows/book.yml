@@ -19,7 +19,14 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install -e ".[book]"
+      - name: Install the book extra alone, since the book imports neither paperlib nor torch
+        shell: python
+        run: |
+          import subprocess, tomllib
+
+          with open("pyproject.toml", "rb") as file:
+              extras = tomllib.load(file)["project"]["optional-dependencies"]
+          subprocess.run(["pip", "install", *extras["book"]], check=True)
       - run: sphinx-build -M html . output/book -c docs -EW
       - uses: actions/upload-pages-artifact@v5
         with:
