@@ -78,7 +78,7 @@ class Exhibits:
             say_on_terminal(text)
         if self._saves and name:
             csv = tables.to_csv(table, digits)
-            latex = tables.to_latex(table, caption, digits)
+            latex = tables.to_latex(table, caption, digits, name)
             self._save(self._tables, name, csv=csv.encode(), tex=latex.encode())
 
     def figure(self, figure: Figure, name: str, caption: str) -> None:
