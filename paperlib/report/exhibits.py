@@ -128,7 +128,8 @@ class Exhibits:
         Args:
             claims: as from `judged` and `audited`.
         """
-        table = claims_table(claims).set_index("verdict")  # first, so that a phone shows it
+        table = claims_table(claims)
+        table.insert(0, "verdict", table.pop("verdict"))  # first, so that a phone shows it
         caption = "The paper's claims, and our verdicts."
         if self._yours:
             table = table.replace({"by us": "by you", "our recipe": "this recipe"}, regex=True)
