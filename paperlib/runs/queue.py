@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pandas as pd
 
-from paperlib.errors import DataError, PaperlibError, TrainingError
+from paperlib.errors import DataError, NewerFormatError, PaperlibError, TrainingError
 from paperlib.runs.record import Record
 from paperlib.runs.rows import all_rows_or_none
 from paperlib.runs.runner import Runner
@@ -34,7 +34,10 @@ class Queue:
             self.problems[trial.data.name] = str(error)
             self._check_weights(trial)
             return None
-        record = self.runner.store.read(key, warn=False)
+        try:
+            record = self.runner.store.read(key, warn=False)
+        except NewerFormatError:  # the runner reports it later, and the other trials go on
+            return None
         # A user's own code stays out, since only separate calls tell its versions apart.
         if not (record or trial.is_own or key in self.runner.seen):
             self.trials.append(trial)
@@ -64,5 +67,7 @@ def train_together(experiments: Sequence[Callable[[Queue], object]], runner: Run
                 continue
         if queue.problems:
             raise DataError("\n".join(dict.fromkeys(queue.problems.values())))
+        if not queue.trials:
+            return
         with suppress(TrainingError):
             runner(queue.trials)

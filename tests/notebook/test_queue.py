@@ -74,3 +74,13 @@ def test_all_that_is_missing_is_named_once_before_any_trial(tmp_path, monkeypatc
         assert said.count(words) == 1
     assert all(said.count(f"voc{year} is not in") == 1 for year in (2007, 2011, 2012))
     assert not (tmp_path / "output").exists()
+
+
+def test_a_record_of_a_newer_format_stops_only_its_own_trial(queues, tmp_path, capsys):
+    queues(TWO_CALLS)
+    newer, missing = sorted(tmp_path.glob("records/*"))
+    newer.write_text('{"format": 99}')
+    missing.unlink()
+    assert main(["run", str(tmp_path / "0.ipynb"), "--output", str(tmp_path)]) == 1
+    assert "has format 99" in capsys.readouterr().err
+    assert missing.exists() and newer.read_text() == '{"format": 99}'
