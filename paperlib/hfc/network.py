@@ -25,7 +25,7 @@ class ConvBlock(nn.Module):
         self.norm = ShiftNorm(out_channels)
 
     def forward(self, maps: Tensor) -> Tensor:
-        return self.norm(self.conv(maps)).relu_()
+        return self.norm(self.conv(maps)).relu()
 
 
 class FilterCapsules(nn.Module):

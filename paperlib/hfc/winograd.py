@@ -5,7 +5,6 @@ Maps are laid out (height, width, batch, channels), so every step below is a mat
 a view, and one tile of the whole batch stays in the CPU's cache.
 """
 
-import copy
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -14,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from paperlib.hfc.network import ConvBlock, ShiftNorm
-from paperlib.sb.copying import customization
 
 
 def _evaluation(terms: int) -> Tensor:
@@ -91,38 +89,23 @@ def winograd_conv(maps: Tensor, weight: Tensor) -> Tensor:
     return _Winograd.apply(maps.contiguous(), kernels.view(-1, inputs, outputs))
 
 
-def _fits(block: ConvBlock) -> bool:
-    """Whether the block's layers are still the ones that `_WinogradBlock` stands in for."""
-    conv = block.conv
-    if type(conv) is not nn.Conv2d or type(block.norm) is not ShiftNorm:
-        return False
-    geometry = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
-    edited = conv.bias is not None or customization(conv) or customization(block.norm)
-    return geometry == ((3, 3), (1, 1), (0, 0), (1, 1), 1) and not edited
+class _WinogradConv(nn.Conv2d):
+    """The same convolution. Its outputs are (B, C, H, W) too, but lie in memory as (H, W, B, C)."""
 
-
-class _WinogradBlock(ConvBlock):
     def forward(self, maps: Tensor) -> Tensor:
-        if torch.is_autocast_enabled("cpu") or not maps.is_cpu or not _fits(self):
+        if torch.is_autocast_enabled("cpu") or not maps.is_cpu:
             return super().forward(maps)
-        return self.by_winograd(maps)
-
-    def by_winograd(self, maps: Tensor) -> Tensor:
-        """What `ConvBlock.forward` computes, on maps whose memory is laid out (H, W, B, C)."""
-        maps = winograd_conv(maps.permute(2, 3, 0, 1), self.conv.weight)
-        return self.norm(maps.flatten(0, 2)).relu_().view_as(maps).permute(2, 3, 0, 1)
+        return winograd_conv(maps.permute(2, 3, 0, 1), self.weight).permute(2, 3, 0, 1)
 
 
-@torch.no_grad()
-def _gives_the_same(block: ConvBlock) -> bool:
-    """Compare both ways on a small input, so that an edit to `ConvBlock.forward` still counts."""
-    block = copy.deepcopy(block).train()
-    weight = block.conv.weight
-    with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
-        maps = torch.randn(2, weight.shape[1], 6, 6, dtype=weight.dtype)
-        direct = block(maps)
-        fast = _WinogradBlock.by_winograd(block, maps)  # type: ignore[arg-type]
-    return direct.shape == fast.shape and torch.allclose(direct, fast, atol=1e-3)
+class _NormOfRows(ShiftNorm):
+    """The same BatchNorm. It reads those outputs as rows of channels, and so need not copy them."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        rows = maps.permute(2, 3, 0, 1)
+        if not rows.is_contiguous():
+            return super().forward(maps)
+        return super().forward(rows.flatten(0, 2)).view_as(rows).permute(2, 3, 0, 1)
 
 
 def use_winograd(model: nn.Module) -> None:
@@ -132,6 +115,9 @@ def use_winograd(model: nn.Module) -> None:
     if not blocks or getattr(blocks[0].norm, "num_features", 0) < 16 or torch.get_num_threads() > 4:
         return
     for block in blocks[1:]:
-        untouched = type(block) is ConvBlock and not customization(block) and _fits(block)
-        if untouched and block.conv.weight.is_cpu and _gives_the_same(block):
-            block.__class__ = _WinogradBlock
+        conv = block.conv
+        if type(conv) is nn.Conv2d and type(block.norm) is ShiftNorm and conv.weight.is_cpu:
+            geometry = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
+            if geometry == ((3, 3), (1, 1), (0, 0), (1, 1), 1) and conv.bias is None:
+                conv.__class__ = _WinogradConv
+                block.norm.__class__ = _NormOfRows

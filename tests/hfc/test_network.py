@@ -111,20 +111,22 @@ def test_winograd_survives_copying_and_gives_way_to_autocast(monkeypatch):
     assert list(model.state_dict()) == keys and torch.get_rng_state().equal(random)
     assert fast_blocks(copy.deepcopy(model), monkeypatch) == 8
     assert fast_blocks(model, monkeypatch, autocast=True) == 0
-    assert fast_blocks(add_branches(model, "stages.2.2.conv"), monkeypatch) == 7
 
 
-def test_winograd_leaves_edited_blocks_alone(monkeypatch):
-    model = HFCNet(width=0.5)
-    model.stages[0][1].conv.bias = torch.nn.Parameter(torch.ones(24))
+def test_an_edited_network_computes_the_same_with_winograd(monkeypatch):
+    model = add_branches(HFCNet(width=0.5), "stages.2.2.conv", keep=1.0).double()
+    model.stages[0][1].conv.bias = torch.nn.Parameter(torch.ones(24).double())
     model.stages[0][2].conv.register_forward_hook(lambda _, __, maps: -maps)
-    model.stages[1][0].conv = torch.nn.Conv2d(32, 40, 5, padding=1, bias=False)
-    use_winograd(model)
-    assert fast_blocks(model, monkeypatch) == 5
-
+    model.stages[1][0].conv = torch.nn.Conv2d(32, 40, 5, padding=1, bias=False).double()
+    model.stages[1][1].norm = torch.nn.GroupNorm(4, 48).double()
     monkeypatch.setattr(ConvBlock, "forward", lambda self, maps: F.gelu(self.norm(self.conv(maps))))
-    use_winograd(model := HFCNet(width=0.5))
-    assert fast_blocks(model, monkeypatch) == 0
+    fast, images = copy.deepcopy(model), torch.rand(3, 1, 28, 28).double()
+    use_winograd(fast)
+    for network in (model, fast):
+        F.cross_entropy(network(images), torch.arange(3)).backward()
+    torch.testing.assert_close(fast.state_dict(), model.state_dict())
+    torch.testing.assert_close(*([p.grad for p in each.parameters()] for each in (fast, model)))
+    assert fast_blocks(fast.float(), monkeypatch) == 4
 
 
 def test_a_fourth_branch_is_one_line():

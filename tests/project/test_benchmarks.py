@@ -28,7 +28,7 @@ def test_the_tuned_hfc_network_is_the_plain_one(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     torch.manual_seed(0)
     ours = tune_model(HFCNet(width=0.5).double(), torch.device("cpu"))
-    assert hasattr(ours.stages[1][0], "by_winograd")
+    assert type(ours.stages[1][0].conv) is not nn.Conv2d
     assert_alike(ours, plain.HFC(0.5).double(), torch.rand(4, 1, 28, 28).double())
 
 
