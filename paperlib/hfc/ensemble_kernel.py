@@ -1,8 +1,9 @@
 """The inner loop of the ensemble search.
 
-A subset of the models is an outer part and an inner part. For one outer part, every inner part is
-a bit position, so one machine word scores 64 subsets. Each image gives a bitset of the subsets
-that get it wrong, and the bitsets are added in binary counters, one plane per bit.
+A subset is a number with a bit for each model. Its low bits are its inner part, and the rest its
+outer part. For one outer part, every inner part is a bit position, so one machine word scores 64
+subsets. Each image gives a bitset of the subsets that get it wrong, and the bitsets are added in
+binary counters, one plane per bit.
 """
 
 from contextlib import suppress
@@ -29,27 +30,29 @@ def scan(
     losers: np.ndarray,
     unused: np.uint64,
     budget: int,
-    work: np.ndarray,
-    rows: np.ndarray,
-    counts: np.ndarray,
-    by_outer: np.ndarray,
-    listed: np.ndarray,
-) -> None:
+    room: int,
+) -> tuple[np.ndarray, ...]:
     """Count, for these outer parts, the subsets with at most `budget` errors.
 
     A duel is an image's true class against one rival. Its row in `duels` holds the outer models
     that vote for each, the lowest and highest inner margin, and its first row in `losers`, whose
     successive rows mark the inner parts with a margin below lowest + 1, lowest + 2, and so on.
+    `unused` marks the bits of a word that stand for no inner part.
 
-    Adds to `counts[errors]`. Sets `by_outer[i]` to (subsets found, fewest errors, subsets with
-    that few). Fills `listed` with (errors, outer, inner) for as long as it has room. `work` and
-    `rows` are scratch space, and `unused` marks the bits of a word that stand for no inner part.
+    Returns:
+        Those subsets, counted by their errors; the same, counted by their outer part; and the
+        first `room` of them, as rows of (errors, subset).
     """
-    words = losers.shape[1]
-    carry = work[0]  # the subsets that get the current image wrong
-    over = work[1]  # those that are over the budget
-    planes = work[2:]  # the bits of their counters
+    by_errors = np.zeros(len(first_duel), np.int64)
+    by_outer = np.zeros(len(outers), np.int64)
+    listed = np.empty((room, 2), np.int64)
     found = 0
+
+    words = losers.shape[1]
+    rows = np.empty(len(duels), np.int64)  # of `losers`, for the duels that are still open
+    carry = np.zeros(words, np.uint64)  # the subsets that get the current image wrong
+    over = np.empty(words, np.uint64)  # those that are over the budget
+    planes = np.empty((32, words), np.uint64)  # the bits of their counters
     for position, outer in enumerate(outers):
         # Sort the images: wrong for certain, right for certain, or open until the inner part votes.
         certain = open_images = open_rows = 0
@@ -79,12 +82,8 @@ def scan(
             depth += 1
         offset = (1 << depth) - 1 - allowed
         for bit in range(depth):
-            fill = ~np.uint64(0) if offset >> bit & 1 else np.uint64(0)
-            for word in range(words):
-                planes[bit, word] = fill
-        for word in range(words):
-            over[word] = unused
-            carry[word] = 0
+            planes[bit] = ~np.uint64(0) if offset >> bit & 1 else np.uint64(0)
+        over[:] = unused
         if outer == 0:
             over[0] |= np.uint64(1)  # the empty subset is no ensemble
 
@@ -104,8 +103,6 @@ def scan(
                 carry[word] = 0
 
         # Read the counters. Each turn takes the first subset left, and all with the same count.
-        total = ties = 0
-        fewest = budget + 1
         for word in range(words):
             left = ~over[word]
             while left:
@@ -117,24 +114,15 @@ def scan(
                     same &= planes[bit, word] ^ (np.uint64(is_set) - np.uint64(1))
                     errors += int(is_set) << bit
                 left ^= same
-                number = _count_bits(same)
-                counts[errors] += number
-                total += number
-                if errors < fewest:
-                    fewest = errors
-                    ties = 0
-                if errors == fewest:
-                    ties += number
-                while same and found < len(listed):
+                by_errors[errors] += _count_bits(same)
+                by_outer[position] += _count_bits(same)
+                while same and found < room:
+                    inner = 64 * word + np.int64(trailing_zeros(same))  # type: ignore[call-arg]
                     listed[found, 0] = errors
-                    listed[found, 1] = outer
-                    bit = trailing_zeros(same)  # type: ignore[call-arg]
-                    listed[found, 2] = 64 * word + np.int64(bit)
+                    listed[found, 1] = outer + inner
                     same &= same - np.uint64(1)
                     found += 1
-        by_outer[position, 0] = total
-        by_outer[position, 1] = fewest
-        by_outer[position, 2] = ties
+    return by_errors, by_outer, listed
 
 
 with suppress(RuntimeError):  # with no folder to write to, it is compiled in each process

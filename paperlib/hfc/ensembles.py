@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -38,7 +37,8 @@ class _Search:
         _check(predictions, labels)
         right = predictions == labels
         self.models = len(predictions)
-        self.inner = inner = (self.models + 1) // 2  # this many of the first models are inner ones
+        inner = (self.models + 1) // 2  # this many of the first models are inner ones
+        self.outers = np.arange(0, 2**self.models, 2**inner)
         self.reachable = int(right.any(0).sum())  # the images that some model gets right
         self.best_single = int(right.sum(1).max())
 
@@ -47,7 +47,7 @@ class _Search:
         first_duel = [0]
         inner_votes = []
         row = 0
-        bits = 1 << np.arange(self.models - inner)
+        bits = 1 << np.arange(inner, self.models)
         for image in np.flatnonzero(right.any(0) & ~right.all(0)):
             pro = right[:, image]
             for rival in np.unique(predictions[~pro, image]):
@@ -58,8 +58,6 @@ class _Search:
                 inner_votes.append(pro[:inner].astype(np.float32) - contra[:inner])
                 row += highest - lowest
             first_duel.append(len(duels))
-        self.duels = np.array(duels, np.int64).reshape(-1, 5)
-        self.first_duel = np.array(first_duel)
 
         words = max(1, 2**inner // 64)
         if 8 * words * row > MAX_TABLE_BYTES:
@@ -67,40 +65,36 @@ class _Search:
                 f"These models disagree on {len(first_duel) - 1:,} images, which needs more than "
                 "1 GiB of tables. Use fewer models: each two fewer halve the size."
             )
-        self.losers = np.empty((row, words), np.uint64)
+        losers = np.empty((row, words), np.uint64)
         inner_parts = (np.arange(64 * words)[:, None] >> np.arange(inner) & 1).astype(np.float32)
         for (*_, lowest, highest, start), votes in zip(duels, inner_votes, strict=True):
             margins = (inner_parts @ votes).astype(np.int8)
             limits = np.arange(lowest, highest, dtype=np.int8)
             below = np.packbits(margins <= limits[:, None], 1, bitorder="little")
-            self.losers[start : start + len(below)] = below.view("<u8")
-        self.unused = np.uint64(2**64 - 2 ** min(64, 2**inner))
+            losers[start : start + len(below)] = below.view("<u8")
+        unused = np.uint64(2**64 - 2 ** min(64, 2**inner))
+        self.tables = np.array(duels, np.int64).reshape(-1, 5), np.array(first_duel), losers, unused
 
-    def _scan(self, outers: np.ndarray, min_correct: int, room: int = 0) -> tuple[np.ndarray, ...]:
-        """The kernel's three results for these outer parts, with `room` for listing subsets."""
-        counts = np.zeros(len(self.first_duel), np.int64)
-        by_outer = np.zeros((len(outers), 3), np.int64)
-        listed = np.empty((room, 3), np.int64)
-        rows = np.empty(len(self.duels), np.int64)
-        work = np.empty((2 + len(counts).bit_length(), self.losers.shape[1]), np.uint64)
-        tables = (self.duels, self.first_duel, self.losers, self.unused)
-        scan(outers, *tables, self.reachable - min_correct, work, rows, counts, by_outer, listed)
-        return counts, by_outer, listed
+    def scan(self, outers: np.ndarray, min_correct: int, room: int = 0) -> tuple[np.ndarray, ...]:
+        """The kernel's results for these outer parts, with `room` for listing subsets."""
+        return scan(outers, *self.tables, self.reachable - min_correct, room)
 
-    def scan_all(self, min_correct: int) -> Iterator[tuple[np.ndarray, ...]]:
-        """The kernel's results for all outer parts, a few at a time, from every core."""
-        outers = np.arange(2 ** (self.models - self.inner))
-        parts = np.array_split(outers, max(1, len(outers) // _OUTERS_PER_TASK))
-        pool = ThreadPoolExecutor(os.cpu_count())
-        try:
-            yield from pool.map(lambda part: self._scan(part, min_correct), parts)
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def list_subsets(self, outers: np.ndarray, min_correct: int, count: int) -> np.ndarray:
-        """Rows of (images correct, the subset's models as bits)."""
-        errors, outer, inner = self._scan(outers, min_correct, count)[2].T
-        return np.column_stack([self.reachable - errors, outer << self.inner | inner])
+    def count(self, min_correct: int, limit: float = math.inf) -> tuple[dict[int, int], np.ndarray]:
+        """The subsets with that many images right or more, counted by score and by outer part."""
+        parts = np.array_split(self.outers, max(1, len(self.outers) // _OUTERS_PER_TASK))
+        total = np.array(0)
+        by_outer = []
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for by_errors, found, _ in pool.map(lambda part: self.scan(part, min_correct), parts):
+                total = total + by_errors
+                by_outer.append(found)
+                if total.sum() > limit:
+                    raise ValueError(
+                        f"More than {limit:,} subsets have {min_correct} or more right, too many "
+                        "to list. Look at the counts with members=False, then raise min_correct."
+                    )
+        by_score = {self.reachable - errors: n for errors, n in enumerate(total.tolist()) if n}
+        return by_score, np.concatenate(by_outer)
 
     def models_in(self, subset: int) -> tuple[int, ...]:
         """The indices of the models whose bits are set in `subset`."""
@@ -138,26 +132,14 @@ def search_ensembles(
     """
     search = _Search(predictions, labels)
     min_correct = math.ceil(max(0, min_correct))
-    counts = np.zeros(len(search.first_duel), np.int64)
-    found = []
-    for part_counts, by_outer, _ in search.scan_all(min_correct):
-        counts += part_counts
-        found.append(by_outer[:, 0])
-        if members and counts.sum() > MAX_MEMBERS:
-            raise ValueError(
-                f"More than {MAX_MEMBERS:,} subsets have {min_correct} or more right, too many to "
-                "list. Look at the counts with members=False, then raise min_correct."
-            )
-    by_score = {
-        search.reachable - errors: count for errors, count in enumerate(counts.tolist()) if count
-    }
+    counts, by_outer = search.count(min_correct, MAX_MEMBERS if members else math.inf)
     if not members:
-        return Ensembles(by_score)
-    listed: dict[int, list[tuple[int, ...]]] = {correct: [] for correct in by_score}
-    outers = np.flatnonzero(np.concatenate(found))
-    for correct, subset in search.list_subsets(outers, min_correct, counts.sum()).tolist():
-        listed[correct].append(search.models_in(subset))
-    return Ensembles(by_score, listed)
+        return Ensembles(counts)
+    listed: dict[int, list[tuple[int, ...]]] = {correct: [] for correct in counts}
+    *_, subsets = search.scan(search.outers[by_outer > 0], min_correct, by_outer.sum())
+    for errors, subset in subsets.tolist():
+        listed[search.reachable - errors].append(search.models_in(subset))
+    return Ensembles(counts, listed)
 
 
 def sample_best(
@@ -174,13 +156,12 @@ def sample_best(
         The indices of each subset's models.
     """
     search = _Search(predictions, labels)
-    parts = search.scan_all(search.best_single)  # one model is a subset, so the best is no worse
-    found, fewest, ties = np.concatenate([by_outer for _, by_outer, _ in parts]).T
-    least = fewest[found > 0].min()
-    weights = np.where(fewest == least, ties, 0)  # each outer part's number of best subsets
+    counts, _ = search.count(search.best_single)  # one model is a subset, so the best is no worse
+    best = max(counts)
+    _, ties = search.count(best)
     random = np.random.default_rng(0)
     drawn = []
-    for outer in random.choice(len(weights), draws, p=weights / weights.sum()):
-        subsets = search.list_subsets(np.array([outer]), search.reachable - least, weights[outer])
+    for index in random.choice(len(ties), draws, p=ties / ties.sum()):
+        *_, subsets = search.scan(search.outers[[index]], best, ties[index])
         drawn.append(search.models_in(random.choice(subsets[:, 1])))
     return drawn
