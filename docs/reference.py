@@ -26,10 +26,10 @@ def _parsed(module: str) -> ast.Module:
 
 
 def _public_names(package: str) -> list[str]:
-    for node in _parsed(package).body:
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
-            return sorted(ast.literal_eval(node.value), key=str.lower)
-    raise LookupError(f"{package} has no __all__.")
+    """What its __init__.py imports from our own modules."""
+    imports = [node for node in ast.walk(_parsed(package)) if isinstance(node, ast.ImportFrom)]
+    ours = [node for node in imports if str(node.module).startswith("paperlib.")]
+    return sorted((alias.name for node in ours for alias in node.names), key=str.lower)
 
 
 def _find(module: str, name: str) -> tuple[str, Definition] | None:

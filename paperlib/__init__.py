@@ -16,58 +16,36 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from paperlib.comparing.compare import compare
-    from paperlib.comparing.fit import fit
-    from paperlib.data.load import load_dataset
-    from paperlib.data.selection import Data
-    from paperlib.hfc.augment import augment_digits
-    from paperlib.hfc.digit import prepare_digit
-    from paperlib.hfc.ensembles import search_ensembles
-    from paperlib.hfc.network import FilterCapsules, HFCNet
-    from paperlib.notebook.cells import experiment_of
-    from paperlib.notebook.plan import Plan, choose
-    from paperlib.runs.rows import our_rows, recorded
-    from paperlib.runs.runner import run
-    from paperlib.runs.trial import Net, Trial
-    from paperlib.runs.tune import best_rates, tune
-    from paperlib.sb.convert import add_branches, collapse
-    from paperlib.sb.layers import SBConv2d, SBLinear
-    from paperlib.sb.measuring import branch_similarity, neuron_statistics
-    from paperlib.sb.param_groups import branch_param_groups
-    from paperlib.training.recipe import Recipe
-    from paperlib.training.standardized import Standardized
+    from paperlib.comparing.compare import compare as compare
+    from paperlib.comparing.fit import fit as fit
+    from paperlib.data.load import load_dataset as load_dataset
+    from paperlib.data.selection import Data as Data
+    from paperlib.hfc.augment import augment_digits as augment_digits
+    from paperlib.hfc.digit import prepare_digit as prepare_digit
+    from paperlib.hfc.ensembles import search_ensembles as search_ensembles
+    from paperlib.hfc.network import FilterCapsules as FilterCapsules
+    from paperlib.hfc.network import HFCNet as HFCNet
+    from paperlib.notebook.cells import experiment_of as experiment_of
+    from paperlib.notebook.plan import Plan as Plan
+    from paperlib.notebook.plan import choose as choose
+    from paperlib.runs.rows import our_rows as our_rows
+    from paperlib.runs.rows import recorded as recorded
+    from paperlib.runs.runner import run as run
+    from paperlib.runs.trial import Net as Net
+    from paperlib.runs.trial import Trial as Trial
+    from paperlib.runs.tune import best_rates as best_rates
+    from paperlib.runs.tune import tune as tune
+    from paperlib.sb.convert import add_branches as add_branches
+    from paperlib.sb.convert import collapse as collapse
+    from paperlib.sb.layers import SBConv2d as SBConv2d
+    from paperlib.sb.layers import SBLinear as SBLinear
+    from paperlib.sb.measuring import branch_similarity as branch_similarity
+    from paperlib.sb.measuring import neuron_statistics as neuron_statistics
+    from paperlib.sb.param_groups import branch_param_groups as branch_param_groups
+    from paperlib.training.recipe import Recipe as Recipe
+    from paperlib.training.standardized import Standardized as Standardized
 
 __version__ = "0.3.0"
-__all__ = [
-    "Data",
-    "FilterCapsules",
-    "HFCNet",
-    "Net",
-    "Plan",
-    "Recipe",
-    "SBConv2d",
-    "SBLinear",
-    "Standardized",
-    "Trial",
-    "add_branches",
-    "augment_digits",
-    "best_rates",
-    "branch_param_groups",
-    "branch_similarity",
-    "choose",
-    "collapse",
-    "compare",
-    "experiment_of",
-    "fit",
-    "load_dataset",
-    "neuron_statistics",
-    "our_rows",
-    "prepare_digit",
-    "recorded",
-    "run",
-    "search_ensembles",
-    "tune",
-]
 
 _HOMES = {
     "Data": "data.selection",
@@ -99,6 +77,7 @@ _HOMES = {
     "search_ensembles": "hfc.ensembles",
     "tune": "runs.tune",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,15 +1,18 @@
 """Errors that a user can act on. Each message names the cause and the fix."""
 
+import operator
 from collections.abc import Collection
+from contextlib import suppress
 from difflib import get_close_matches
+from typing import Any
 
 
 class PaperlibError(Exception):
     """The base of our errors. The command line prints one without a traceback."""
 
     def _render_traceback_(self) -> list[str]:
-        """Make Jupyter and papermill show the message alone."""
-        return [f"{type(self).__name__}: {self}"]
+        """Make Jupyter and papermill show the message and its notes alone."""
+        return [f"{type(self).__name__}: {self}", *getattr(self, "__notes__", ())]
 
 
 class SettingsError(PaperlibError, ValueError):
@@ -59,6 +62,14 @@ def check_choice(name: str, given: str, allowed: Collection[str]) -> str:
     if given not in list(allowed):  # a dict would raise a TypeError if it were given a list
         raise SettingsError(f"{name}={given!r} is not valid. {choices(given, allowed)}")
     return given
+
+
+def check_count(name: str, given: Any, least: int) -> int:
+    """Return `given` as an int. Raise an error unless it is a whole number, `least` or more."""
+    with suppress(TypeError):
+        if operator.index(given) >= least:
+            return int(given)
+    raise SettingsError(f"{name}={given!r} is not valid. Allowed: a whole number, {least} or more.")
 
 
 def check_format(found: int, newest_known: int) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import product
-from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,7 @@ from paperlib.comparing.comparison import Comparison
 from paperlib.comparing.examples import Examples, as_dataset
 from paperlib.comparing.fit import as_recipe
 from paperlib.data.selection import Data
-from paperlib.errors import Interrupted, PaperlibError, SettingsError, StoreError, check_choice
+from paperlib.errors import Interrupted, SettingsError, StoreError, check_choice, check_count
 from paperlib.runs.devices import reusing_memory
 from paperlib.runs.own_training import own_model
 from paperlib.runs.pairing import CheckedMetric
@@ -94,11 +93,7 @@ def _telling_how_to_go_on(runner: Runner) -> Iterator[None]:
     except KeyboardInterrupt:
         raise Interrupted(advice) from None
     except Exception as error:
-        if runner.run or runner.name in str(error):
-            raise
-        if isinstance(error, PaperlibError):  # Jupyter shows these without their notes
-            error.args = (f"{error}\n{advice}",)
-        else:
+        if not runner.run and runner.name not in str(error):
             error.add_note(advice)
         raise
 
@@ -145,8 +140,7 @@ def compare(
     """
     if not isinstance(models, Mapping) or not models or not all(isinstance(n, str) for n in models):
         raise SettingsError('models must map names to functions, as in {"plain": make_model}.')
-    if not isinstance(seeds, Integral) or seeds < 1:
-        raise SettingsError(f"seeds={seeds!r} is not valid. Allowed: a whole number, 1 or more.")
+    check_count("seeds", seeds, 1)
     reference = check_choice("reference", reference or next(iter(models)), models)
     models = dict(models)
     recipes = _recipes(models, recipe, metric)
@@ -168,10 +162,10 @@ def compare(
     weights_path = runner.store.weights_path
 
     @torch.no_grad()
-    def draws(record: Record, reused: bool) -> np.ndarray | None:
+    def draws(record: Record, reused: bool) -> np.ndarray | float:
         """How the trial's score varies when the test set is resampled. See bootstrap.py."""
         if record["diverged"]:
-            return None
+            return np.nan
         if not scorer:
             wrong = record["wrong"][str(record["epochs"]["final"])]["indices"]
             return bootstrap.accuracy_draws(wrong, len(targets))

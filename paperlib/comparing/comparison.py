@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from statistics import median_low
 
+import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -13,7 +14,7 @@ from paperlib.comparing.bootstrap import margin, unseen_share
 from paperlib.errors import SettingsError, TrainingError, check_choice
 from paperlib.report import plots, tables
 from paperlib.report.summaries import describe
-from paperlib.runs.record import Record
+from paperlib.runs.record import Record, validation_loss
 
 Interval = tuple[float, float, float]  # a mean, and the low and high ends around it
 _NO_INTERVAL = (math.nan, math.nan, math.nan)
@@ -23,6 +24,12 @@ _DIFFERENCE = ["difference", "difference_low", "difference_high"]
 def _span(rates: pd.Series) -> str:
     """As in "0.01 to 0.1", or "0.1" if they are all one."""
     return " to ".join(f"{rate:g}" for rate in sorted({rates.min(), rates.max()}))
+
+
+def _by_rate(searched: pd.DataFrame, values: Iterable[float]) -> pd.DataFrame:
+    """The seeds' mean of `values`, which has one for each trial of the search."""
+    table = searched.assign(cell=values).groupby(["variant", "rate"]).cell.agg(np.average).unstack()
+    return table.reindex(searched.variant.unique()).rename(columns="{:g}".format)
 
 
 def _cell(form: str, mean: float, low: float, high: float) -> str:
@@ -56,6 +63,9 @@ class Comparison:
         table: a row for each variant, with its score and its difference from the reference, and
             the 95% intervals of both.
         trials: a row for each variant and seed.
+        rates: the rate of each variant under each seed.
+        search: the seeds' mean validation score by variant and rate. Without a search it is empty.
+        search_loss: the same for the validation loss.
         reference: the variant that differences are from.
         class_names: the label that each output stands for.
         reused: the number of trials that an earlier call trained.
@@ -73,6 +83,9 @@ class Comparison:
         self.reference = reference
         self.class_names = class_names
         self.reused = int(trials.reused.sum() + searched.reused.sum())
+        self.rates = trials.pivot(index="variant", columns="seed", values="rate")
+        self.search = _by_rate(searched, searched.validation)
+        self.search_loss = _by_rate(searched, searched.record.map(validation_loss))
         self._searched = searched  # a row for each variant, seed and rate
         self._load = load
         self._quantity = trials.record[0]["metric"]  # "accuracy" or "score"
@@ -85,6 +98,8 @@ class Comparison:
         return self.trials[self.trials.variant == variant].set_index("seed")
 
     def _interval(self, scores: pd.Series, draws: pd.Series, lowest: float) -> Interval:
+        if not np.isfinite(scores).all():  # the mean of the surviving seeds would flatter a variant
+            return _NO_INTERVAL
         mean = scores.mean()
         half = margin(scores.to_numpy(), np.stack(draws.tolist()))
         if not self._in_percent:
@@ -96,13 +111,10 @@ class Comparison:
     def _row(self, variant: str) -> dict[str, object]:
         own = self._trials_of(variant)
         base = self._trials_of(self.reference)
-        gaps = own.final - base.final
-        # If a seed diverged there is no mean, since the survivors' would flatter the variant.
-        score = difference = _NO_INTERVAL
-        if np.isfinite(own.final).all():
-            score = self._interval(own.final, own.draws, lowest=0)
-        if variant != self.reference and np.isfinite(gaps).all():
-            difference = self._interval(gaps, own.draws - base.draws, lowest=-100)
+        score = self._interval(own.final, own.draws, lowest=0)
+        difference = _NO_INTERVAL
+        if variant != self.reference:
+            difference = self._interval(own.final - base.final, own.draws - base.draws, lowest=-100)
         rate = median_low(own.rate)
         return {
             **dict(zip(self._score_columns + _DIFFERENCE, score + difference, strict=True)),
@@ -112,32 +124,6 @@ class Comparison:
             "diverged": int(own.diverged.sum()),
             "note": _note(own, self._searched[self._searched.variant == variant], rate),
         }
-
-    def _by_rate(self, values: Iterable[float]) -> pd.DataFrame:
-        """The seeds' mean of `values`, which has one for each trial of the search."""
-        cells = self._searched.assign(cell=values)
-        table = cells.groupby(["variant", "rate"]).cell.agg(np.average).unstack()
-        return table.reindex(cells.variant.unique()).rename(columns="{:g}".format)
-
-    @property
-    def rates(self) -> pd.DataFrame:
-        """The rate of each variant under each seed."""
-        return self.trials.pivot(index="variant", columns="seed", values="rate")
-
-    @property
-    def search(self) -> pd.DataFrame:
-        """The seeds' mean validation score by variant and rate. Without a search it is empty."""
-        return self._by_rate(self._searched.validation)
-
-    @property
-    def search_loss(self) -> pd.DataFrame:
-        """The seeds' mean validation loss by variant and rate. Without a search it is empty."""
-        return self._by_rate(
-            [
-                math.nan if record["diverged"] else record["history"]["validation_loss"][-1]
-                for record in self._searched.record
-            ]
-        )
 
     @property
     def history(self) -> pd.DataFrame:
@@ -189,7 +175,7 @@ class Comparison:
         caption += f" Trained on {describe(self.trials)}."
         if self.reused:
             caption += f" {self.reused} trial(s) were reused from an earlier call."
-        return table.loc[:, table.ne("").any()], caption
+        return tables.without_empty_columns(table), caption
 
     def to_latex(self) -> str:
         """The table and its caption, as LaTeX."""
@@ -204,22 +190,21 @@ class Comparison:
     def plot(self) -> Figure:
         """A figure of the scores and, beside them, of any differences from the reference."""
         unit = " (%)" if self._in_percent else ""
-        count = len(self.table)
-        panels = {f"test {self._quantity}{unit}": self._score_columns}
-        if count > 1:
-            panels[f"difference from {self.reference}"] = _DIFFERENCE
+        rows = range(len(self.table))
+        inks = self.table.index.map(plots.color)
         remarks = self.table.diverged.map(lambda n: f" ({n} diverged)" if n else "")
-        with plots.style():
-            height = 1.1 + 0.45 * count
-            figure, (row,) = plots.panels(1, len(panels), height, squeeze=False, sharey=True)
-            for axes, (label, columns) in zip(row, panels.items(), strict=True):
-                for y, (variant, mean, low, high) in enumerate(self.table[columns].itertuples()):
-                    axes.plot([low, high], [y, y], lw=2, color=plots.color(variant))
-                    axes.plot(mean, y, "o", color=plots.color(variant))
+        panels = {f"test {self._quantity}{unit}": self._score_columns}
+        if len(rows) > 1:
+            panels[f"difference from {self.reference}"] = _DIFFERENCE
+        with matplotlib.rc_context(plots.STYLE):  # the program's own style stays
+            height = 1.1 + 0.45 * len(rows)
+            figure, _ = plots.panels(1, len(panels), height, sharey=True)
+            for axes, (label, columns) in zip(figure.axes, panels.items(), strict=True):
+                mean, low, high = self.table[columns].to_numpy().T
+                axes.hlines(rows, low, high, inks, lw=2)
+                axes.scatter(mean, rows, c=inks)
                 axes.set_xlabel(label, parse_math=False)
-                axes.grid(axis="y", visible=False)
+                plots.label_rows(axes, self.table.index + remarks)
                 if columns == _DIFFERENCE:
                     axes.axvline(0, color=plots.color("baseline"), lw=1.2)
-            row[0].set_yticks(range(count), self.table.index + remarks, parse_math=False)
-            row[0].set_ylim(count - 0.5, -0.5)
         return figure

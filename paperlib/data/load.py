@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from paperlib.data.files import USE_LESS, find_sources
 from paperlib.data.identify import read_splits
 from paperlib.data.published import PUBLISHED, published_name, recognize
 from paperlib.data.splits import Split, hold_out
-from paperlib.errors import DataError, SettingsError, choices
+from paperlib.errors import DataError, SettingsError, check_count, choices
 
 
 def _read(places: list[Path], name: str, side: int | None) -> list[Split]:
@@ -125,8 +124,8 @@ def load_dataset(
     Returns:
         A `Dataset` of tensors or, for a VOCdevkit folder, a `VOC`.
     """
-    if image_size is not None and not (isinstance(image_size, Integral) and image_size > 1):
-        raise SettingsError(f"image_size must be a whole number above 1, not {image_size!r}.")
+    if image_size is not None:
+        check_count("image_size", image_size, 2)
     known = published_name(name) if isinstance(name, str) else None
     place = Path(path or name).expanduser()
     if known and path is None:

@@ -73,19 +73,16 @@ def _picture(path: Path) -> Image.Image:
 
 def _objects(path: Path, width: int, height: int) -> tuple[np.ndarray, ...]:
     """The boxes, labels and difficult marks in the annotation of a picture of that size."""
-    boxes = []
-    names = []
-    difficult = []
     try:
-        for item in ElementTree.parse(path).findall("object"):
-            boxes.append([float(item.findtext(f"bndbox/{edge}", "")) for edge in _EDGES])
-            names.append(item.findtext("name", "").strip().lower())
-            difficult.append(int(item.findtext("difficult") or 0))
+        items = ElementTree.parse(path).findall("object")
+        boxes = [[float(item.findtext(f"bndbox/{edge}", "")) for edge in _EDGES] for item in items]
+        difficult = [int(item.findtext("difficult") or 0) for item in items]
     except (ElementTree.ParseError, ValueError) as error:
         raise DataError(
             f"{path} is not a VOC annotation ({error}). Each object needs numbers for its bndbox's "
             "xmin, ymin, xmax and ymax, and 0 or 1 for difficult."
         ) from error
+    names = [item.findtext("name", "").strip().lower() for item in items]
     for name, box in zip(names, boxes, strict=True):
         if name not in CLASSES:
             raise DataError(f"{path} has {name!r}, which is no VOC class. {choices(name, CLASSES)}")
@@ -208,8 +205,8 @@ class VOC:
                 f"{list_name} needs {error.filename}. Unpack the archive again."
             ) from error
 
-    def split(self, wanted: Data) -> dict[str, list[Example]]:
-        """The parts "train" and, unless it is kept out, "test"."""
+    def split(self, wanted: Data, draw: int = 0) -> dict[str, list[Example]]:
+        """The parts "train" and, unless it is kept out, "test". No `draw` changes them."""
         if len(wanted.lists) != 2 or wanted.validation or wanted.balanced:
             raise SettingsError(
                 'VOC is split by its lists alone, as in lists=("Main/train", "Main/val"). Give '

@@ -1,8 +1,7 @@
 """One style for every figure, and the plots that several notebooks draw."""
 
 import io
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import matplotlib
@@ -30,7 +29,7 @@ _COLORS = {
     "random": "#44AA99",
     "ones": "#882255",
 }
-_STYLE: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     **sns.axes_style("whitegrid"),
     **sns.plotting_context("paper", font_scale=1.15),
     "axes.prop_cycle": cycler(color=["#4D5B6B"]),  # slate, for whatever is given no colour
@@ -71,12 +70,7 @@ def shades(count: int) -> list[np.ndarray]:
 
 def use_style() -> None:
     """Give our style to all of matplotlib's figures from now on."""
-    matplotlib.rcParams.update(_STYLE)
-
-
-def style() -> AbstractContextManager[None]:
-    """Our style for the figures of one block, in a program whose own style must stay."""
-    return matplotlib.rc_context(_STYLE)
+    matplotlib.rcParams.update(STYLE)
 
 
 def rendered(figure: Figure, **options: Any) -> bytes:
@@ -150,6 +144,11 @@ def plot_estimates(
         if paper and name in paper:  # hollow, so that both show where it meets the dot
             axes.plot(paper[name], row, "*", color=color("paper"), ms=15, mfc="none", zorder=3)
         names.append(f"{name} ({ours})" if ours.diverged else str(name))
+    label_rows(axes, names)
+
+
+def label_rows(axes: Axes, names: Collection[str]) -> None:
+    """Name the rows of a panel, from the top down."""
     axes.set_yticks(range(len(names)), names, parse_math=False)  # a user's name stays text
     axes.set_ylim(max(1, len(names)) - 0.5, -0.5)
     axes.grid(axis="y", visible=False)

@@ -28,7 +28,7 @@ def find_devices(device: str | torch.device) -> list[str]:
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     cards = [f"cuda:{index}" for index in range(count)]
     gpus = list(filter(_has_kernels, cards))
-    unusable = {card: _no_kernels(card) for card in cards if card not in gpus}
+    unusable = [_no_kernels(card) for card in cards if card not in gpus]
 
     present = {"cpu": ["cpu"]}
     if torch.backends.mps.is_available():
@@ -38,16 +38,13 @@ def find_devices(device: str | torch.device) -> list[str]:
         present |= {gpu: [gpu] for gpu in gpus}
 
     if wanted != "auto" and wanted not in present:
-        card = "cuda:0" if wanted == "cuda" else wanted
-        if card in unusable:
-            raise SettingsError(unusable[card])
         why = why_no_gpu() if "cuda" in wanted and not gpus else "torch finds no such device"
         raise SettingsError(
             f"device={wanted!r} is not available: {why} on this machine. "
-            f"Allowed here: auto, {', '.join(present)}."
+            f"Allowed here: auto, {', '.join(present)}. {' '.join(unusable)}".rstrip()
         )
     if wanted in ("auto", "cuda"):
-        for reason in unusable.values():
+        for reason in unusable:
             warnings.warn(f"A GPU is left unused: {reason}", stacklevel=1)
     return present.get(wanted) or gpus or present.get("mps", ["cpu"])
 

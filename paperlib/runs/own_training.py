@@ -32,7 +32,7 @@ def own_model(make_model: MakeModel) -> nn.Module:
             "The function that makes the model sets torch's seed, so all seeds would start alike. "
             "Remove that call. For a part that must stay fixed, use a torch.Generator."
         )
-    return copy_model(model, {})
+    return copy_model(model)
 
 
 class OwnClassification(Classification):
@@ -93,7 +93,7 @@ def own_trainer(
         probes=probes,
         saved=saved,
         calibrate=recalibrate,
-        copy_model=lambda model: copy_model(model, {}),
+        copy_model=copy_model,
         saves_numbers=True,
         drops_tiny_moments=True,
     )

@@ -12,6 +12,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import _lru_cache_wrapper, cache, lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -34,7 +35,7 @@ class PackedJobs:
         trials = [job.trial for job in jobs]
         self.names = " or ".join(map(str, trials))
         # Only the trials hold code. The data stays out of their pickle, which would copy it.
-        self.other_fields = [dict(vars(job), trial=None) for job in jobs]
+        self.without_trials = [replace(job, trial=None) for job in jobs]  # type: ignore[arg-type]
         self.modules = _users_modules()
         try:
             self.pickled_trials = _pickle_by_value(trials, self.modules)
@@ -51,8 +52,8 @@ class PackedJobs:
             sys.modules.pop(name, None)  # an earlier job may have imported it
         sys.meta_path.insert(0, self)  # see find_spec
         try:
-            pairs = zip(self.other_fields, pickle.loads(self.pickled_trials), strict=True)
-            yield [Job(**dict(fields, trial=trial)) for fields, trial in pairs]  # type: ignore[arg-type]
+            pairs = zip(self.without_trials, pickle.loads(self.pickled_trials), strict=True)
+            yield [replace(job, trial=trial) for job, trial in pairs]
         except PaperlibError:
             raise
         except Exception:  # a traceback, and many an error, would not survive the way back

@@ -19,6 +19,7 @@ class Queue:
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
+        self.inputs = runner.new_inputs()
         self.trials: list[Trial] = []
         self.problems: dict[str, str] = {}  # by the name of what can't be loaded
 
@@ -29,7 +30,7 @@ class Queue:
         if trial.data.name in self.problems:  # so that a download is tried only once
             return None
         try:
-            key = self.runner.inputs.job(trial, self.runner.name).key
+            key = self.inputs.job(trial, self.runner.name).key
         except DataError as error:
             self.problems[trial.data.name] = str(error)
             self._check_weights(trial)
@@ -46,7 +47,7 @@ class Queue:
     def _check_weights(self, trial: Trial) -> None:
         try:
             if trial.net.options.get("pretrained") and "VGG-16" not in self.problems:
-                self.runner.inputs.pretrained(trial.net.weights)
+                self.inputs.pretrained(trial.net.weights)
         except DataError as error:
             self.problems["VGG-16"] = str(error)
 

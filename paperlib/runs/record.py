@@ -67,6 +67,11 @@ def score(record: Record, when: str = "final", part: str = "test") -> float:
     return float(scores[record["history"]["epoch"].index(epoch)])
 
 
+def validation_loss(record: Record) -> float:
+    """The loss on the held-out examples at the last epoch, or NaN if the trial diverged."""
+    return math.nan if record.get("diverged") else record["history"]["validation_loss"][-1]
+
+
 def is_at_chance(record: Record) -> bool:
     """Whether its test accuracy is no better than always naming the commonest class."""
     if record["metric"] != "accuracy":

@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 
@@ -75,22 +74,16 @@ def all_rows_or_none(
     return rows(trials, records if all(records) else [None] * len(trials))
 
 
-def stored_keys(trial: Trial, folder: Path, code: str = "") -> list[str]:
-    """The keys of the trial's files in `folder`, on any copy of its data. No data is loaded.
+def find_record(trial: Trial, store: Store, code: str = "") -> Record | None:
+    """The trial's record on the whole published data set, if there is one. No data is loaded.
 
     `code` is the part of a key that stands for the trial's code.
     """
-    any_copy = replace(trial.data, checksum="*")
-    pattern = replace(trial, data=any_copy).key(code)
-    return sorted(path.stem for path in folder.glob(f"{pattern}.*"))
-
-
-def find_record(trial: Trial, store: Store, code: str = "") -> Record | None:
-    """The trial's record on the whole published data set, if there is one. No data is loaded."""
     if trial.data.stand_in:
         return None
-    for key in stored_keys(trial, store.root / "records", code):
-        record = store.read(key)
+    on_any_copy = replace(trial, data=replace(trial.data, checksum="*"))
+    for path in sorted(store.root.glob(f"records/{on_any_copy.key(code)}.json")):
+        record = store.read(path.stem)
         if record and record["data"]["complete"]:
             image_size = record["spec"]["data"].get("image_size", 0)  # before format 3, none
             if image_size == trial.data.image_size:

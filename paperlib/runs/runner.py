@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from paperlib.errors import (
     TimeIsUp,
     TrainingError,
     check_choice,
+    check_count,
 )
 from paperlib.interrupts import on_interrupt
 from paperlib.runs.capacity import layout
@@ -84,18 +84,16 @@ class Runner:
 
     def __post_init__(self) -> None:
         check_choice("backend", self.backend, ("local", "ray"))
-        if self.workers and (not isinstance(self.workers, Integral) or self.workers < 0):
-            raise SettingsError(f"workers={self.workers!r} is not valid. Allowed: 0 or more.")
+        check_count("workers", self.workers or 0, 0)
         if self.trials_per_gpu not in range(1, 17):  # each needs a CUDA stream of its own
             raise SettingsError(f"trials_per_gpu={self.trials_per_gpu!r} must be from 1 to 16.")
         if self.run == "" or not isinstance(self.run, str | None):
             raise SettingsError(f'run={self.run!r} is not valid. Give a name, as in run="wider".')
-        self._devices: list[str] = find_devices(self.device) if self.backend == "local" else []
+        self._devices = find_devices(self.device) if self.backend == "local" else []
         folder = Path(self.output or paths.output_folder())
-        self.store: Store = Store(folder.expanduser().absolute())
-        self.name: str = self.run or secrets.token_hex(4)
+        self.store = Store(folder.expanduser().absolute())
+        self.name = self.run or secrets.token_hex(4)
         self.seen: dict[str, tuple[Trial, Record | None]] = {}  # all that it was asked for, by key
-        self.inputs = Inputs(self.datasets, self.images)
         self._local = LocalWorkers(self.store)
         self._deadline = math.inf
 
@@ -104,9 +102,8 @@ class Runner:
         trials = list(trials)
         if self.parameters and trials and not self.seen:
             say(f"Your run: {self.parameters}.")
-        self.inputs.forget()  # a file may have been corrected since the last call
         try:
-            jobs = self._jobs(trials)
+            jobs = self._jobs(trials, self.new_inputs())
         except KeyboardInterrupt:  # while the data was loading
             raise Interrupted(self._how_to_go_on()) from None
         schedule = Schedule(jobs, self.store)
@@ -131,8 +128,12 @@ class Runner:
             table["parameters"] = self.parameters  # for the captions
         return table.assign(reused=[record["key"] in reused for record in table.record])
 
-    def _jobs(self, trials: list[Trial]) -> list[Job]:
-        jobs = [self.inputs.job(trial, self.name) for trial in trials]
+    def new_inputs(self) -> Inputs:
+        """Each call reads its data anew, since a file may have been corrected."""
+        return Inputs(self.datasets, self.images)
+
+    def _jobs(self, trials: list[Trial], inputs: Inputs) -> list[Job]:
+        jobs = [inputs.job(trial, self.name) for trial in trials]
         own: dict[str, Trial] = {}  # those with a user's code, by key
         for job in jobs:
             trial = job.trial
@@ -146,7 +147,7 @@ class Runner:
                     )
         if not self.run and own.keys() & self.seen:
             self.name = secrets.token_hex(4)  # the code may have been edited since that call
-            return self._jobs(trials)
+            return self._jobs(trials, inputs)
         return jobs
 
     def _workers(self, schedule: "Schedule") -> Workers:
@@ -209,9 +210,9 @@ class Schedule:
         self.store = store
         self.records: dict[str, Record] = {}
         self.failures: dict[str, str] = {}  # why each failed
+        self._shares = {key: store.share_done(key) for key in self.jobs}  # of their steps
         self.waiting = [key for key in self.jobs if not self._is_settled(key)]
         self.interrupted = False
-        self._shares = {key: store.share_done(key) for key in self.waiting}  # of their steps
         self._locks: dict[str, BaseFileLock] = {}
         self._deaths: Counter[str] = Counter()
         self._graphs = True  # until a capture fails
@@ -225,7 +226,7 @@ class Schedule:
             is_large = job.trial.net.options.get("width", 1) >= LARGE_WIDTH
             precision = "auto" if only_ours and (workers.on_gpus or is_large) else "float32"
             self.jobs[key] = replace(job, threads=workers.threads, precision=precision)
-        self._bar = progress_bar(len(self.jobs), self._amount_done())
+        self._bar = progress_bar(len(self.jobs), sum(self._shares.values()))
         self._deadline = time.monotonic() + seconds
         running: dict[Future[None], list[str]] = {}  # the keys that each worker trains
         try:
@@ -311,6 +312,7 @@ class Schedule:
             record = self.store.read(key, warn)
             if record:
                 self.records[key] = record
+                self._shares[key] = 1
         except NewerFormatError as error:
             self.failures[key] = str(error)
         return key in self.records or key in self.failures
@@ -334,11 +336,6 @@ class Schedule:
             say(f"\nWaiting for another run, which holds {self.store.lock_path(self._awaited)}")
         time.sleep(POLL_SECONDS)
 
-    def _amount_done(self) -> float:
-        """In trials, of which an unfinished one counts for its share."""
-        shares = (share for key, share in self._shares.items() if key not in self.records)
-        return sum(shares) + len(self.records)
-
     def _show_progress(self) -> None:
         self._bar.set_description_str(f"{len(self.records)}/{len(self.jobs)} trials", refresh=False)
-        self._bar.update(min(self._amount_done(), len(self.jobs)) - self._bar.n)
+        self._bar.update(sum(self._shares.values()) - self._bar.n)

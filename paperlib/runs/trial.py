@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import TYPE_CHECKING, Any
 
 from paperlib.data.selection import Data
-from paperlib.errors import SettingsError
+from paperlib.errors import SettingsError, check_count
 from paperlib.training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -63,9 +63,7 @@ class Trial:
     def __post_init__(self) -> None:
         if not isinstance(self.data, Data) or not isinstance(self.recipe, Recipe):
             raise SettingsError('Give Trial a model, Data("name or path") and Recipe(), in order.')
-        if not hasattr(self.seed, "__index__") or self.seed < 0:
-            raise SettingsError(f"seed={self.seed!r} is not valid. Allowed: 0, 1, 2 and so on.")
-        object.__setattr__(self, "seed", int(self.seed))
+        object.__setattr__(self, "seed", check_count("seed", self.seed, 0))
 
     @property
     def net(self) -> Net:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from paperlib.data.names import plain
 from paperlib.data.selection import PAPERS_DATA
-from paperlib.runs.record import Record, score
+from paperlib.runs.record import Record, score, validation_loss
 from paperlib.runs.trial import Trial
 
 HELD_OUT = 10_000  # or a fifth of the training set, if that is less
@@ -19,7 +19,7 @@ def _merit(record: Record) -> tuple[float, ...]:
     """Sorts from worst to best: trials that diverged, those with no score, then the rest."""
     if record.get("diverged"):
         return (-1,)
-    loss = record["history"]["validation_loss"][-1]
+    loss = validation_loss(record)
     validation = score(record, part="validation")
     if math.isnan(validation):
         return (0, -loss)

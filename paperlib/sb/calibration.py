@@ -10,8 +10,6 @@ from torch import Tensor, nn
 from paperlib.sb.copying import copy_model
 from paperlib.sb.layers import StochasticBranch
 
-Moments = tuple[Tensor, Tensor]  # a variance and a mean for each unit
-
 
 class Tally:
     """Running sums over outputs that have their units last, with each unit's mean and variance."""
@@ -34,10 +32,10 @@ class Tally:
 
 
 @torch.no_grad()
-def output_moments(
+def output_tallies(
     model: nn.Module, names: Iterable[str], batches: Iterable[object]
-) -> dict[str, Moments]:
-    """The moments of the named layers' outputs, when `model` is evaluated on `batches`.
+) -> dict[str, Tally]:
+    """A tally of the named layers' outputs, when `model` is evaluated on `batches`.
 
     A layer is left out unless it gives two or more outputs a unit, all of them finite.
     """
@@ -50,7 +48,7 @@ def output_moments(
 
     if any(map(nn.parameter.is_lazy, model.state_dict().values())):
         raise ValueError("BatchNorm can't be calibrated while a layer is lazy. Run the model once.")
-    model = copy_model(model, {}).eval()
+    model = copy_model(model).eval()
     for name in tallies:
         model.get_submodule(name).register_forward_hook(partial(add_outputs, name))
     try:
@@ -66,7 +64,7 @@ def output_moments(
         raise
 
     return {
-        name: (tally.variance, tally.mean)
+        name: tally
         for name, tally in tallies.items()
         if tally.count > 1 and tally.squares.isfinite().all()
     }
@@ -80,12 +78,11 @@ def spread(layer: StochasticBranch, values: Tensor, target: Tensor, power: int =
 
 
 @torch.no_grad()
-def calibrate(layer: StochasticBranch, moments: Moments) -> None:
+def calibrate(layer: StochasticBranch, outputs: Tally) -> None:
     """Make the layer's BatchNorm change nothing: in evaluation, and on outputs like these."""
-    variance, mean = moments
     norm: Any = layer.norm  # torch's types allow a BatchNorm with no running statistics
-    spread(layer, variance, norm.running_var, power=2)
-    spread(layer, mean, norm.running_mean)
+    spread(layer, outputs.variance, norm.running_var, power=2)
+    spread(layer, outputs.mean, norm.running_mean)
     # The scale and shift undo the normalization.
     norm.weight.copy_((norm.running_var + norm.eps).sqrt())
     norm.bias.copy_(norm.running_mean)
@@ -103,5 +100,5 @@ def recalibrate(model: nn.Module, batches: Iterable[object]) -> None:
         if layer.norm is not None and layer.norm.bias.equal(layer.norm.running_mean)  # type: ignore[arg-type]
     }
     if untrained:
-        for name, moments in output_moments(model, untrained, batches).items():
-            calibrate(untrained[name], moments)
+        for name, outputs in output_tallies(model, untrained, batches).items():
+            calibrate(untrained[name], outputs)

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from paperlib.sb.calibration import Moments, calibrate, output_moments, spread
+from paperlib.sb.calibration import calibrate, output_tallies, spread
 from paperlib.sb.choosing import Choice, explained, obstacles_in, select_layers
-from paperlib.sb.copying import Model, copy_model, customization
+from paperlib.sb.copying import Model, Replacements, copy_model, customization
 from paperlib.sb.layers import SBConv1d, SBConv2d, SBConv3d, SBLinear, StochasticBranch
 from paperlib.sb.stand_in import is_transposed, without_parameters
 
@@ -75,21 +75,20 @@ def add_branches(
     wanted: list[Choice] = [names] if is_single else list(names)  # type: ignore[arg-type, list-item]
     obstacle = obstacles_in(model, batch_norm)
     chosen, skipped = select_layers(model, wanted, obstacle)
-    moments: dict[str, Moments] = {}
     if batch_norm:
         if inputs is None:
             raise ValueError(
                 "batch_norm=True needs inputs=<a typical batch>, or BatchNorm would rescale these "
                 "layers' outputs in training. If you load a state dict next, any batch will do."
             )
-        moments = output_moments(model, set(chosen), [inputs])
+        tallies = output_tallies(model, chosen, [inputs])
         unseen = "`inputs` gave it fewer than two finite outputs a unit to calibrate BatchNorm on"
-        missed = dict.fromkeys(set(chosen) - set(moments), unseen)
+        missed = dict.fromkeys(set(chosen) - set(tallies), unseen)
         chosen, skipped = select_layers(model, wanted, lambda x: obstacle(x) or missed.get(x))
     if skipped:
         warnings.warn(f"add_branches skipped {explained(skipped)}", stacklevel=2)
 
-    replacements: dict[nn.Module, nn.Module] = {}
+    replacements: Replacements = {}
     for name in chosen:
         plain = model.get_submodule(name)
         layer = branched_like(
@@ -97,7 +96,7 @@ def add_branches(
         )
         _imitate(layer, plain)
         if layer.norm is not None:
-            calibrate(layer, moments[name])
+            calibrate(layer, tallies[name])
             layer.norm.requires_grad_(layer.wide.weight.requires_grad)
         layer.label = name or layer.label
         replacements[plain] = layer.train(plain.training)
@@ -137,7 +136,7 @@ def collapse(model: nn.Module) -> nn.Module:
     """
     _check_is_model(model)
     model = _unwrapped(model)
-    replacements: dict[nn.Module, nn.Module] = {}
+    replacements: Replacements = {}
     for name, layer in model.named_modules():
         if isinstance(layer, StochasticBranch):
             causes = [customization(part) for part in layer.modules()]

@@ -16,10 +16,11 @@ from torch.nn.parameter import UninitializedBuffer
 
 Model = TypeVar("Model", bound=nn.Module)
 Memo = dict[int, Any]
+Replacements = dict[nn.Module, nn.Module]  # from a layer to the one that takes its place
 _ORDINARY = (dict, list, tuple, set, str, int, float, MethodType, nn.Module, type)
 
 
-def copy_model(model: Model, replacements: dict[nn.Module, nn.Module]) -> Model:
+def copy_model(model: Model, replacements: Replacements = {}) -> Model:  # noqa: B006
     """A copy of `model` with `replacements` for some layers, and no reference to the original."""
     memo: Memo = {}
     for old, new in replacements.items():

@@ -8,6 +8,7 @@ from torchvision.models.resnet import Bottleneck
 
 from paperlib.errors import check_choice
 from paperlib.sb.convert import branched_like
+from paperlib.sb.networks import scaled
 
 
 def _regularize(model: nn.Module, names: Iterable[str], variant: str) -> nn.Module:
@@ -33,7 +34,7 @@ def resnet(classes: int, variant: str, width: float = 1.0, blocks: int = 18) -> 
     Returns:
         A network from images (B, 3, H, W) to logits (B, classes).
     """
-    channels = base = max(1, round(16 * width))
+    channels = base = scaled(16, width)
     body = nn.Sequential()
     for stage in range(3):
         planes = base * 2**stage

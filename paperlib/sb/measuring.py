@@ -60,7 +60,7 @@ def tallied(
     axis: int | None = None,
 ) -> dict[str, Tally]:
     """A tally of each named module's outputs, as a copy of `model` runs in that mode."""
-    model = copy_model(model, {}).train(training)
+    model = copy_model(model).train(training)
     modules = dict(model.named_modules(remove_duplicate=False))
     tallies = {check_choice("name", name, modules): Tally() for name in names}
     watcher = _Watcher()

@@ -74,7 +74,8 @@ def _dense_blocks(sizes: Sequence[int], variant: str, branches: Sequence[int]) -
     return [*blocks, nn.Sequential(*last)]
 
 
-def _scaled(count: int, width: float) -> int:
+def scaled(count: int, width: float) -> int:
+    """A layer's number of filters or units, in a network of that `width`."""
     return max(1, round(count * width))
 
 
@@ -87,7 +88,7 @@ def mlp(
     every_layer: bool = False,
 ) -> nn.Sequential:
     """MLP3 or MLP5. MLP5 has branches in layers 1, 3 and 5, except in Figure 4 (`every_layer`)."""
-    sizes = [math.prod(shape), *[_scaled(1024, width)] * (depth - 1), classes]
+    sizes = [math.prod(shape), *[scaled(1024, width)] * (depth - 1), classes]
     every_layer = every_layer or depth == 3
     branches = [10 if every_layer or layer % 2 == 0 else 0 for layer in range(depth)]
     return _network(*_dense_blocks(sizes, variant, branches))
@@ -97,12 +98,12 @@ def mnist_cnn(shape: Sequence[int], classes: int, variant: str, width: float = 1
     """Two 5×5 convolutions, each with max pooling, and two dense layers; all take branches."""
     channels, *sides = shape
     blocks: list[nn.Module] = []
-    for filters in (_scaled(32, width), _scaled(64, width)):
+    for filters in (scaled(32, width), scaled(64, width)):
         layers = _regularized(nn.Conv2d(channels, filters, 5), variant, 10)
         blocks.append(nn.Sequential(*layers, nn.MaxPool2d(2), nn.ReLU()))
         channels = filters
         sides = [(side - 4) // 2 for side in sides]
-    sizes = [channels * math.prod(sides), _scaled(1024, width), classes]
+    sizes = [channels * math.prod(sides), scaled(1024, width), classes]
     return _network(*blocks, *_dense_blocks(sizes, variant, [10, 10]))
 
 
@@ -117,11 +118,11 @@ def cifar_cnn(
     channels, *sides = shape
     blocks: list[nn.Module] = []
     for index, full_width in enumerate((64, 64, 128, 128)):
-        filters = _scaled(full_width, width)
+        filters = scaled(full_width, width)
         layers = _regularized(nn.Conv2d(channels, filters, 5, padding=2), variant, 0)
         if index % 2:
             layers.append(nn.MaxPool2d(2))
         blocks.append(nn.Sequential(*layers, nn.ReLU()))
         channels = filters
-    sizes = [channels * math.prod(side // 4 for side in sides), _scaled(1024, width), classes]
+    sizes = [channels * math.prod(side // 4 for side in sides), scaled(1024, width), classes]
     return _network(*blocks, *_dense_blocks(sizes, variant, branches))

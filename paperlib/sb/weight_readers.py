@@ -8,6 +8,7 @@ import functools
 import inspect
 import textwrap
 from collections.abc import Iterable
+from itertools import filterfalse
 from types import FunctionType
 
 from torch import nn
@@ -67,7 +68,7 @@ class _Uses:
                 return
 
     def _note(self, node: ast.AST, certain: bool) -> None:
-        parts = list(ast.iter_child_nodes(node))
+        parts = ast.iter_child_nodes(node)
         match node:
             case ast.Attribute(ast.Attribute(ast.Name("self"), self.child), "weight" | "bias"):
                 self.may_read = True
@@ -79,9 +80,9 @@ class _Uses:
                 self.may_call |= name == self.child
                 self.visit_method(name, certain)
             case ast.Attribute(attr=name) if name in METADATA:  # weight.shape
-                parts = [part for part in parts if not _is_parameter(part)]
+                parts = filterfalse(_is_parameter, parts)
             case ast.Call(ast.Attribute(attr=name) | ast.Name(name)) if name in _READS_NO_VALUE:
-                parts = [part for part in parts if not _is_parameter(part)]  # x.to(weight)
+                parts = filterfalse(_is_parameter, parts)  # x.to(weight)
         self.visit(parts, certain)
 
     def _condition(self, test: ast.expr) -> bool | None:

@@ -5,10 +5,10 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
-from paperlib.errors import SettingsError, check_choice
+from paperlib.errors import SettingsError, check_choice, check_count
 
 Criterion = Callable[[Any, Any], Any]  # a loss or a metric, of (outputs, targets)
 
@@ -79,12 +79,7 @@ class Recipe:
         for name, choices in _CHOICES.items():
             check_choice(name, fields[name], choices)
         for name, least in _COUNTS.items():
-            value = fields[name]
-            if not isinstance(value, Integral) or int(value) < least:
-                raise SettingsError(
-                    f"{name}={value!r} is not valid. Allowed: a whole number, {least} or more."
-                )
-            fields[name] = int(value)
+            fields[name] = check_count(name, fields[name], least)
         for name, (lowest, limit, allowed) in _RANGES.items():
             value = fields[name]
             if not isinstance(value, Real) or not lowest <= float(value) < limit:

@@ -5,12 +5,12 @@ import pickle
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils._pytree import tree_map
 from torchvision.models import VGG16_Weights, vgg
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FasterRCNN, FastRCNNPredictor
@@ -20,25 +20,21 @@ from paperlib.data.download import fetch
 from paperlib.data.voc import CLASSES
 from paperlib.errors import DataError
 from paperlib.sb.convert import add_branches
-from paperlib.sb.networks import regularizers
+from paperlib.sb.networks import regularizers, scaled
 
 Weights = dict[str, Tensor]
 _FILE_CHECKSUM = "sha256:397923af8e79cdbb6a7127f12361acd7a2f83e06b05044ddf496e83de57a5bf0"
 
 
-def _scaled(count: int, width: float) -> int:
-    return max(1, round(count * width))
-
-
 def _trunk(width: float, variant: str, weights: Weights | None, sliding: bool) -> nn.Sequential:
     """The convolutions, fc6 and fc7. With `sliding`, the last two slide over the image."""
-    plan = [step if step == "M" else _scaled(int(step), width) for step in vgg.cfgs["D"]]
-    channels = _scaled(512, width)
-    units = _scaled(4096, width)
+    plan = [step if step == "M" else scaled(int(step), width) for step in vgg.cfgs["D"]]
+    channels = scaled(512, width)
+    units = scaled(4096, width)
     fc6 = nn.Conv2d(channels, units, 7, padding=3) if sliding else nn.Linear(channels * 49, units)
     fc7 = nn.Conv2d(units, units, 1) if sliding else nn.Linear(units, units)
     dropped = 0.5 if "DO" in variant else 0
-    layers: OrderedDict[str, nn.Module] = OrderedDict(
+    layers = OrderedDict(
         features=vgg.make_layers(plan),
         flatten=nn.Identity() if sliding else nn.Flatten(),
         fc6=fc6,
@@ -82,15 +78,8 @@ def classifier(width: float, variant: str, side: int, weights: Weights | None = 
         A network from images (B, 3, H, W) to logits (B, 20).
     """
     trunk = _trunk(width, variant, weights, sliding=False)
-    fc8 = nn.Linear(_scaled(4096, width), len(CLASSES))
+    fc8 = nn.Linear(scaled(4096, width), len(CLASSES))
     return nn.Sequential(trunk[0], _PoolToSeven(), trunk[1:], fc8)
-
-
-def _in_float32(outputs: Any) -> Any:
-    """A tensor, or nested lists and tuples of them, in float32."""
-    if isinstance(outputs, Tensor):
-        return outputs.float()
-    return type(outputs)(map(_in_float32, outputs))
 
 
 def faster_rcnn(width: float, variant: str, side: int, weights: Weights | None = None) -> nn.Module:
@@ -107,7 +96,7 @@ def faster_rcnn(width: float, variant: str, side: int, weights: Weights | None =
     """
     trunk = _trunk(width, variant, weights, sliding=False)
     backbone = nn.Sequential(*trunk[0].children())[:-1]  # without the last pooling
-    backbone.out_channels = _scaled(512, width)  # type: ignore[assignment]
+    backbone.out_channels = scaled(512, width)  # type: ignore[assignment]
     if weights:
         backbone[:10].requires_grad_(False)  # the first two blocks
     anchor_sides = tuple(round(size * side / 600) for size in (128, 256, 512))
@@ -121,14 +110,14 @@ def faster_rcnn(width: float, variant: str, side: int, weights: Weights | None =
         rpn_post_nms_top_n_test=300,
         box_roi_pool=MultiScaleRoIAlign(["0"], output_size=7, sampling_ratio=2),
         box_head=trunk[1:],
-        box_predictor=FastRCNNPredictor(_scaled(4096, width), len(CLASSES) + 1),
+        box_predictor=FastRCNNPredictor(scaled(4096, width), len(CLASSES) + 1),
         box_batch_size_per_image=128,
         box_nms_thresh=0.3,
     )
     # torchvision gives anchors the features' type, and proposals and true boxes the offsets'.
     # In bfloat16, a coordinate above 512 is a multiple of 4.
     for source in (backbone, detector.rpn.head):
-        source.register_forward_hook(lambda module, inputs, outputs: _in_float32(outputs))
+        source.register_forward_hook(lambda _, __, outputs: tree_map(Tensor.float, outputs))
     return detector
 
 
@@ -149,7 +138,7 @@ class FCN32s(nn.Module):
     ) -> None:
         super().__init__()
         self.trunk = _trunk(width, variant, weights, sliding=True)
-        self.score = nn.Conv2d(_scaled(4096, width), len(CLASSES) + 1, 1)
+        self.score = nn.Conv2d(scaled(4096, width), len(CLASSES) + 1, 1)
         nn.init.zeros_(self.score.weight)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -120,6 +120,8 @@ def test_a_run_that_stops_gives_the_name_of_its_finished_trials(
             {"a": plain, "b": plain if after_training else fail}, TABLE, seeds=1, output=tmp_path
         )
     told = " ".join([str(stop.value), *getattr(stop.value, "__notes__", [])])
+    if fault is SettingsError:  # Jupyter shows only these lines
+        told = " ".join(stop.value._render_traceback_())
     name = told.split('run="')[1].split('"')[0]
     resumed = compare({"a": plain, "b": plain}, TABLE, seeds=1, output=tmp_path, run=name)
     assert resumed.reused == 1 + after_training and resumed.model("a")[0].in_features == 4

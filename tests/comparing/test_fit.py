@@ -350,6 +350,7 @@ def test_bad_arguments(options, words):
         ({"statistics": "author"}, "Did you mean 'authors'"),
         ({"augment": ("rotat",)}, "Did you mean 'rotate'"),
         ({"epochs": 0}, "1 or more"),
+        ({"epochs": torch.tensor(2.5)}, "a whole number"),
         ({"rate": "0.1"}, "above 0"),
         ({"loss": "mse"}, "not a function"),
         ({"loss": nn.MSELoss}, "an instance"),

@@ -171,5 +171,5 @@ def test_a_resized_published_set_is_marked_and_has_another_checksum():
 
 @pytest.mark.parametrize("size", [0, -3, 2.5, "32", (8, 8), True])
 def test_an_image_size_that_is_no_side(size):
-    with pytest.raises(SettingsError, match="image_size must be"):
+    with pytest.raises(SettingsError, match=r"image_size=.* a whole number, 2 or more"):
         load_dataset("mnist", image_size=size)

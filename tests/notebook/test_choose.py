@@ -8,7 +8,6 @@ from tiny_runs import MLP
 from paperlib import Data, Plan, Recipe, choose
 from paperlib.errors import Interrupted
 from paperlib.report import Estimate, Exhibits, judged
-from paperlib.runs.inputs import Inputs
 
 PLAN = Plan(Data("mnist"), Recipe(epochs=3), seeds=[0, 1])
 PROFILES = {"cpu": PLAN}
@@ -34,7 +33,7 @@ def test_an_interrupt_while_data_loads_gives_one_line(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Inputs, "_load", interrupt)
+    monkeypatch.setattr("paperlib.runs.inputs.load_dataset", interrupt)
     _, train = choose(PROFILES, {"profile": "cpu"})
     with pytest.raises(Interrupted, match="Run it again"):
         train([MLP])

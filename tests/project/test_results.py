@@ -15,7 +15,6 @@ from paperlib.errors import SettingsError
 from paperlib.hfc.network import PRETRAINED
 from paperlib.notebook.cells import shipped
 from paperlib.report import all_claims
-from paperlib.runs.rows import stored_keys
 from paperlib.runs.store import Store
 from tools.plans import listed_plans, named, registered
 from tools.rebuild import collected_claims, fingerprints
@@ -52,7 +51,8 @@ def test_new_analysis_is_stale_but_a_changed_parameter_is_not(tmp_path):
 
 def test_every_record_is_whole_real_and_asked_for_by_the_study():
     def note(trials):
-        wanted.update(key for t in trials for key in stored_keys(t, STORE.root / "records"))
+        for trial in trials:  # one by one, since a stage may not be whole
+            wanted.update(record["key"] for record in recorded([trial]).record)
         return recorded(trials)
 
     wanted = set()
