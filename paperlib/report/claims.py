@@ -46,11 +46,9 @@ def _verdict(sign: float, size: float | None, ours: Estimate) -> str:
         return "diverged"
     if ours.n < SEEDS_NEEDED:
         return "too few seeds"
-    # Turn the interval so that the paper's direction is positive.
-    direction = math.copysign(1, sign)
-    least, most = sorted([direction * ours.low, direction * ours.high])
-    reaches_paper = most >= abs(size or 0)
-    if least > 0:
+    effect = math.copysign(1, sign) * ours.mean  # positive in the paper's direction
+    reaches_paper = effect + ours.margin >= abs(size or 0)
+    if effect > ours.margin:
         return "reproduced" if reaches_paper else "reproduced, but smaller"
     return "undecided" if reaches_paper else "not reproduced (under our recipe)"
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -46,8 +46,8 @@ class Estimate:
         return f"{self.mean:{digits}} ± {margin}"
 
 
-def _margin(variance: float, freedom: float, level: float) -> float:
-    return float(special.stdtrit(freedom, (1 + level) / 2) * math.sqrt(variance))
+def _margin(standard_error: float, freedom: float, level: float) -> float:
+    return float(special.stdtrit(freedom, (1 + level) / 2) * standard_error)
 
 
 def mean(values: Iterable[float], level: float = 0.95) -> Estimate:
@@ -60,13 +60,10 @@ def mean(values: Iterable[float], level: float = 0.95) -> Estimate:
     Returns:
         The mean and its margin.
     """
-    sample = np.array(list(values), float)
+    sample = pd.Series(list(values), dtype=float)
     n = len(sample)
-    diverged = int(np.isnan(sample).sum())
-    if diverged or not n:
-        return Estimate(math.nan, math.nan, n, diverged)
-    margin = _margin(sample.var(ddof=1) / n, n - 1, level) if n > 1 else math.nan
-    return Estimate(float(sample.mean()), margin, n)
+    margin = _margin(sample.sem(skipna=False), n - 1, level)
+    return Estimate(float(sample.mean(skipna=False)), margin, n, diverged=int(sample.isna().sum()))
 
 
 def difference(first: Iterable[float], second: Iterable[float], level: float = 0.95) -> Estimate:
@@ -89,8 +86,8 @@ def difference(first: Iterable[float], second: Iterable[float], level: float = 0
     if math.isnan(paired.margin) or not variance:
         return paired
     freedom = (paired.n - 1) * variance**2 / (a.var() ** 2 + b.var() ** 2)
-    welch = _margin(variance / paired.n, freedom, level)
-    return Estimate(paired.mean, max(paired.margin, welch), paired.n)
+    welch = _margin(math.sqrt(variance / paired.n), freedom, level)
+    return replace(paired, margin=max(paired.margin, welch))
 
 
 def by_variant(trials: pd.DataFrame, column: str) -> dict[str, pd.Series]:
