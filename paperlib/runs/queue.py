@@ -6,6 +6,7 @@ from contextlib import suppress
 import pandas as pd
 
 from paperlib.errors import DataError, NewerFormatError, PaperlibError, TrainingError
+from paperlib.runs.inputs import Inputs
 from paperlib.runs.record import Record
 from paperlib.runs.rows import all_rows_or_none
 from paperlib.runs.runner import Runner
@@ -19,7 +20,7 @@ class Queue:
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        self.inputs = runner.new_inputs()
+        self.inputs = Inputs(runner.datasets, runner.images)
         self.trials: list[Trial] = []
         self.problems: dict[str, str] = {}  # by the name of what can't be loaded
 

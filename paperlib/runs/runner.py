@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,8 @@ class Runner:
         if self.parameters and trials and not self.seen:
             say(f"Your run: {self.parameters}.")
         try:
-            jobs = self._jobs(trials, self.new_inputs())
+            # Each call reads its data anew, since a file may have been corrected.
+            jobs = self._jobs(trials, Inputs(self.datasets, self.images))
         except KeyboardInterrupt:  # while the data was loading
             raise Interrupted(self._how_to_go_on()) from None
         schedule = Schedule(jobs, self.store)
@@ -114,23 +116,19 @@ class Runner:
                 workers = self._workers(schedule)
                 if self.minutes:  # they count from the first training
                     self._deadline = min(self._deadline, time.monotonic() + 60 * self.minutes)
-                schedule.run(workers, self.trials_per_gpu, self._deadline - time.monotonic())
+                schedule.run(workers, self.trials_per_gpu, self._deadline)
         finally:
             for job in jobs:
                 self.seen[job.key] = (job.trial, schedule.records.get(job.key))
 
         self._check_outcome(schedule)
-        if self.parameters and jobs:
-            say(self.report())
         records = [schedule.records.get(job.key) for job in jobs]
         table = rows([job.trial for job in jobs], records)
         if self.parameters:
             table["parameters"] = self.parameters  # for the captions
+            if jobs:
+                say(self.report())
         return table.assign(reused=[record["key"] in reused for record in table.record])
-
-    def new_inputs(self) -> Inputs:
-        """Each call reads its data anew, since a file may have been corrected."""
-        return Inputs(self.datasets, self.images)
 
     def _jobs(self, trials: list[Trial], inputs: Inputs) -> list[Job]:
         jobs = [inputs.job(trial, self.name) for trial in trials]
@@ -216,9 +214,8 @@ class Schedule:
         self._locks: dict[str, BaseFileLock] = {}
         self._deaths: Counter[str] = Counter()
         self._graphs = True  # until a capture fails
-        self._awaited = ""  # the last key that the user was told we wait for
 
-    def run(self, workers: Workers, trials_per_gpu: int, seconds: float) -> None:
+    def run(self, workers: Workers, trials_per_gpu: int, deadline: float) -> None:
         """Keep `workers` busy until all jobs are settled, time is up, or the user stops it."""
         # bfloat16 can round a user's features away, and what is compared must be trained alike.
         only_ours = all(isinstance(job.trial.model, Net) for job in self.jobs.values())
@@ -227,8 +224,9 @@ class Schedule:
             precision = "auto" if only_ours and (workers.on_gpus or is_large) else "float32"
             self.jobs[key] = replace(job, threads=workers.threads, precision=precision)
         self._bar = progress_bar(len(self.jobs), sum(self._shares.values()))
-        self._deadline = time.monotonic() + seconds
+        self._deadline = deadline
         running: dict[Future[None], list[str]] = {}  # the keys that each worker trains
+        say_once = cache(say)
         try:
             with self._bar, on_interrupt(self._interrupt):
                 while running or self._may_start():
@@ -236,13 +234,14 @@ class Schedule:
                         jobs = self._take(trials_per_gpu if workers.on_gpus else 1)
                         if not jobs:
                             break
-                        seconds_left = self._deadline - time.monotonic()
-                        future = workers.submit(jobs, seconds_left, self._receive)
+                        future = workers.submit(jobs, deadline - time.monotonic(), self._receive)
                         running[future] = [job.key for job in jobs]
                     if self.interrupted:
                         workers.pause()
                     if not running and self._may_start():
-                        self._wait_for_another_run()
+                        held = self.store.lock_path(self.waiting[0])
+                        say_once(f"\nWaiting for another run, which holds {held}")
+                        time.sleep(POLL_SECONDS)
                     ended, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
                     workers.listen(self._receive)
                     for future in ended:
@@ -329,12 +328,6 @@ class Schedule:
         if self.interrupted:
             raise KeyboardInterrupt
         self.interrupted = True
-
-    def _wait_for_another_run(self) -> None:
-        if self._awaited != self.waiting[0]:
-            self._awaited = self.waiting[0]
-            say(f"\nWaiting for another run, which holds {self.store.lock_path(self._awaited)}")
-        time.sleep(POLL_SECONDS)
 
     def _show_progress(self) -> None:
         self._bar.set_description_str(f"{len(self.records)}/{len(self.jobs)} trials", refresh=False)
