@@ -1,6 +1,5 @@
 """How many workers this machine has room for. In a container or a Slurm job, the host has more."""
 
-import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,8 +18,8 @@ def layout(devices: list[str], workers: int, trials: int) -> tuple[list[str], in
     """
     cores = min(torch.get_num_threads(), joblib.cpu_count())
     if devices == ["cpu"]:
-        memory = min(filter(None, _memory_limits()), default=math.inf)
-        room = int(min(cores, memory / BYTES_PER_WORKER))
+        by_memory = [limit // BYTES_PER_WORKER for limit in _memory_limits() if limit]
+        room = min([cores, *by_memory])
         devices = devices * max(1, min(trials, workers or room))
     return devices, max(1, cores // len(devices))
 

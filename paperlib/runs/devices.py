@@ -30,23 +30,23 @@ def find_devices(device: str | torch.device) -> list[str]:
     gpus = list(filter(_has_kernels, cards))
     unusable = [_no_kernels(card) for card in cards if card not in gpus]
 
-    present = {"cpu": ["cpu"]}
+    allowed = ["auto", "cpu"]
     if torch.backends.mps.is_available():
-        present["mps"] = ["mps"]
+        allowed.append("mps")
     if gpus:
-        present["cuda"] = gpus
-        present |= {gpu: [gpu] for gpu in gpus}
+        allowed += ["cuda", *gpus]
 
-    if wanted != "auto" and wanted not in present:
+    if wanted not in allowed:
         why = why_no_gpu() if "cuda" in wanted and not gpus else "torch finds no such device"
         raise SettingsError(
             f"device={wanted!r} is not available: {why} on this machine. "
-            f"Allowed here: auto, {', '.join(present)}. {' '.join(unusable)}".rstrip()
+            f"Allowed here: {', '.join(allowed)}. {' '.join(unusable)}".rstrip()
         )
-    if wanted in ("auto", "cuda"):
-        for reason in unusable:
-            warnings.warn(f"A GPU is left unused: {reason}", stacklevel=1)
-    return present.get(wanted) or gpus or present.get("mps", ["cpu"])
+    if wanted not in ("auto", "cuda"):
+        return [wanted]
+    for reason in unusable:
+        warnings.warn(f"A GPU is left unused: {reason}", stacklevel=1)
+    return gpus or ["mps" if "mps" in allowed else "cpu"]
 
 
 def _has_kernels(gpu: str) -> bool:
