@@ -34,8 +34,7 @@ class Engine(NBClientEngine):
                 error = SystemExit if is_papermill_command() else SettingsError  # no traceback
                 raise error(f"This notebook has no parameter {name!r}. {choices(name, known)}")
 
-        with patch.dict(os.environ):
-            os.environ["PAPERLIB_EXECUTED_NOTEBOOK"] = options.get("output_path") or ""
+        with patch.dict(os.environ, PAPERLIB_EXECUTED_NOTEBOOK=options.get("output_path") or ""):
             if "profile" in given:
                 os.environ.pop("PAPERLIB_SMOKE", None)  # it only changes the default
             return super().execute_notebook(nb, *arguments, **options)

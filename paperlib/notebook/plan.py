@@ -100,7 +100,7 @@ def parsed(parameters: Mapping[str, Any]) -> Values:
     values = {}
     for name, (kind, _) in PARAMETERS.items():
         value = parameters.get(name)
-        if value is None or value == "":
+        if value in (None, ""):
             continue
         if kind is not str:
             value = _number(name, value, kind)
@@ -119,9 +119,9 @@ def entries(text: str) -> list[str]:
     return list(dict.fromkeys(filter(None, stripped)))
 
 
-def _chosen(name: str, text: str, known: list[str]) -> list[str]:
-    """The entries of `text` as `known` spells them. Case is free, and the paper writes "+SB"."""
-    spelling = {entry.lower(): entry for entry in known}
+def _chosen(name: str, text: str, plans: list[Plan]) -> list[str]:
+    """The entries of `text` as `plans` spell them. Case is free, and the paper writes "+SB"."""
+    spelling = {entry.lower(): entry for plan in plans for entry in getattr(plan, name)}
     given = entries(text) or [text]  # a lone comma is refused below
     spelled = [spelling.get(entry.lstrip("+").lower(), entry) for entry in given]
     return [check_choice(name, entry, spelling.values()) for entry in dict.fromkeys(spelled)]
@@ -152,9 +152,7 @@ def changed(plan: Plan, values: Values, profiles: Iterable[Plan]) -> Plan:
 
     for name in ("variants", "networks"):
         if name in values:
-            plans = (plan, *profiles)
-            known = [entry for each in plans for entry in getattr(each, name)]
-            changes[name] = _chosen(name, values[name], known)
+            changes[name] = _chosen(name, values[name], [plan, *profiles])
 
     if "rates" in values:
         rates = sorted({_number("rates", rate, float) for rate in entries(values["rates"])})
