@@ -76,15 +76,13 @@ class RayWorkers(Workers):
         return max(1, int(self.ray.cluster_resources().get(kind, 0)))
 
     def submit(self, jobs: list[Job], seconds: float, receive: Receiver) -> Future[None]:
-        return self.followers.submit(self._follow, jobs, seconds, receive)
-
-    def _follow(self, jobs: list[Job], seconds: float, receive: Receiver) -> None:
-        """Start a task, and deliver its messages until it ends."""
         stream = self.task.remote(PackedJobs(jobs), "cuda:0" if self.on_gpus else "cpu", seconds)
         self.streams.add(stream)
+        return self.followers.submit(self._follow, stream, receive)
+
+    def _follow(self, stream: Iterator, receive: Receiver) -> None:
+        """Deliver a task's messages until it ends."""
         try:
-            if self.paused:  # just before this began
-                self.pause()
             for message in map(self.ray.get, stream):
                 deliver(message, self.store, receive)
         except self.ray.exceptions.RayError as error:
