@@ -10,6 +10,7 @@ from paperlib.errors import DataError, SettingsError
 from paperlib.runs.pairing import checked
 from paperlib.sb.calibration import recalibrate
 from paperlib.sb.copying import copy_model
+from paperlib.training.checkpoint import state_with_numbers
 from paperlib.training.classification import Classification, Parts
 from paperlib.training.recipe import Recipe
 from paperlib.training.task import Inputs, MakeModel, call
@@ -94,6 +95,6 @@ def own_trainer(
         saved=saved,
         calibrate=recalibrate,
         copy_model=copy_model,
-        saves_numbers=True,
+        state_of=state_with_numbers,
         drops_tiny_moments=True,
     )

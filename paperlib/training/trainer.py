@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ class Trainer:
         auto_precision: what a precision of "auto" stands for.
         calibrate: is given the new model and its first batches, before training starts.
         copy_model: copies the model for evaluation.
-        saves_numbers: whether to save the numbers on modules too, which a state dict leaves out.
+        state_of: gives what to store of the live or the evaluated model.
         drops_tiny_moments: whether to keep denormals out of the optimizer. A process that flushes
             them to zero needs none of this.
     """
@@ -89,20 +90,18 @@ class Trainer:
         auto_precision: str = "float32",
         calibrate: Callable[[nn.Module, Iterable[Inputs]], None] | None = None,
         copy_model: Callable[[nn.Module], nn.Module] = copy.deepcopy,
-        saves_numbers: bool = False,
+        state_of: Callable[[nn.Module], checkpoint.State] = lambda model: model.state_dict(),
         drops_tiny_moments: bool = False,
     ) -> None:
         self.task = task
         self.recipe = task.recipe
-        self.seed = seed
         self.probes = probes or {}
         self.copy_model = copy_model
-        self.saves_numbers = saves_numbers
+        self.state_of = state_of
         self.drops_tiny_moments = drops_tiny_moments
         self.batch = min(self.recipe.batch, task.sizes["train"])
         self.steps_per_epoch = task.sizes["train"] // self.batch  # a short last batch is dropped
         self.test_outputs: Tensor | None = None  # of the last evaluation, if a metric scored them
-        self._order: Tensor | None = None
 
         if saved:
             state, progress = checkpoint.decode(saved)
@@ -123,7 +122,7 @@ class Trainer:
             self.model = task.prepared(make_model()).to(task.device)
             self.evaluated = self.model  # later, the model that gave the last scores
             if calibrate and not saved:
-                first = self._batches(epoch=0)[:CALIBRATION_BATCHES]
+                first = self._batches[:CALIBRATION_BATCHES]
                 calibrate(self.model, (task.examples(rows)[0] for rows in first))
             self._frozen = _frozen_parts(self.model)
             self._train_mode()
@@ -154,7 +153,7 @@ class Trainer:
                 rate = learning_rate(self.recipe, step, self.steps_per_epoch)
                 decay = average_decay(self.recipe, step)
                 self.context.seed_python(step + 1)
-                self.step(self._batches(epoch)[position], rate, decay)
+                self.step(self._batches[position], rate, decay)
                 self.progress.steps += 1
                 if self.drops_tiny_moments and self.progress.steps % STEPS_BETWEEN_CLEANINGS == 0:
                     self.step.drop_tiny_moments()
@@ -174,17 +173,13 @@ class Trainer:
         state["random"] = self.context.state()
         return checkpoint.encode(state, asdict(self.progress))
 
-    def state_of(self, model: nn.Module) -> checkpoint.State:
-        """What to store of the live or the evaluated model."""
-        return checkpoint.state_with_numbers(model) if self.saves_numbers else model.state_dict()
-
-    def _batches(self, epoch: int) -> Tensor:
+    @cached_property
+    def _batches(self) -> Tensor:
         """This epoch's shuffle. It depends on the seed alone, so variants see the same batches."""
-        if self._order is None:
-            generator = torch.Generator().manual_seed(1_000_003 * (self.seed + 1) + epoch)
-            order = torch.randperm(self.task.sizes["train"], generator=generator)
-            self._order = order[: self.steps_per_epoch * self.batch].to(self.task.device)
-        return self._order.view(-1, self.batch)
+        epoch = self.progress.steps // self.steps_per_epoch
+        generator = torch.Generator().manual_seed(1_000_003 * (self.context.seed + 1) + epoch)
+        order = torch.randperm(self.task.sizes["train"], generator=generator)
+        return order[: self.steps_per_epoch * self.batch].to(self.task.device).view(-1, self.batch)
 
     def _train_mode(self) -> None:
         self.model.train()
@@ -194,7 +189,7 @@ class Trainer:
     def _end_epoch(self, epoch: int) -> None:
         loss = self.step.loss_sum.item() / self.steps_per_epoch
         self.step.loss_sum.zero_()
-        self._order = None
+        del self._batches  # the next epoch has its own
         if not math.isfinite(loss):
             self.progress.diverge(epoch)
         elif epoch % self.recipe.evaluate_every == 0 or self.finished:
