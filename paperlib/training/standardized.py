@@ -38,8 +38,8 @@ def measure(inputs: Inputs) -> dict[str, Tensor]:
     if inputs.dtype == torch.uint8:
         deviation = deviation.clamp(min=1 / 256)
     deviation[deviation <= 1e-12 * mean.abs()] = 1  # a constant
-    found = {"mean": mean, "remainder": mean - mean.float(), "deviation": deviation}
-    return {name: value.float() for name, value in found.items()}
+    remainder = mean - mean.float()
+    return {"mean": mean.float(), "remainder": remainder.float(), "deviation": deviation.float()}
 
 
 class Standardized(nn.Module):

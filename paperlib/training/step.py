@@ -34,8 +34,9 @@ def _optimizer(model: nn.Module, recipe: Recipe, graphed: bool) -> torch.optim.O
         groups = [{"params": model.parameters(), "lr": 1.0, "weight_decay": recipe.weight_decay}]
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=0.9, fused=True)
-    adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    return adam(groups, fused=True, capturable=graphed)
+    return torch.optim.Adam(
+        groups, decoupled_weight_decay=recipe.optimizer == "adamw", fused=True, capturable=graphed
+    )
 
 
 class TrainingStep:
@@ -52,8 +53,7 @@ class TrainingStep:
         self.graphed = graphed
         self.graph: torch.cuda.CUDAGraph | None = None
         self.eager_steps = 0
-        self.autocast = partial(
-            torch.autocast,
+        self.autocast = torch.autocast(
             task.device.type,
             torch.bfloat16,
             enabled=precision == "bfloat16",
@@ -94,7 +94,7 @@ class TrainingStep:
     def _compute(self) -> None:
         self.optimizer.zero_grad()
         inputs, targets = self.task.examples(self.indices)
-        with self.autocast():
+        with self.autocast:
             loss = self.task.loss(self.model, inputs, targets)
         loss.backward()
         self.optimizer.step()
