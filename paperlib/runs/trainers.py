@@ -1,6 +1,7 @@
 """From a job to its trainer, and from a finished trainer to its record."""
 
 import platform
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -17,62 +18,60 @@ from paperlib.runs.paper_training import PaperClassification, tune_model
 from paperlib.runs.trial import Net
 from paperlib.training import checkpoint
 from paperlib.training.recipe import Recipe
-from paperlib.training.task import MakeModel, Task
-from paperlib.training.trainer import Trainer
+from paperlib.training.task import Task
+from paperlib.training.trainer import Probe, Trainer
 
 OUTPUTS = ":test_outputs"  # kept beside the weights, for a user's metric
 
 
 def make_trainer(job: Job, device: torch.device) -> Trainer:
     """The job's trainer. A model that the trial's probes can't measure is refused here."""
-    trainer = _trainer(job, device)
-    if not job.saved:
-        with trainer.context.entered():
-            probes.check(trainer.model, trainer.task, job.trial.probes)
-    return trainer
-
-
-def _trainer(job: Job, device: torch.device) -> Trainer:
-    """Here alone a user's model and a paper's network part ways."""
     trial = job.trial
     recipe = trial.recipe
     if recipe.precision == "auto":
         recipe = replace(recipe, precision=job.precision)
     wanted = {name: probe for name, probe in probes.EACH_EVALUATION.items() if name in trial.probes}
 
-    if not isinstance(trial.model, Net):
-        own_task = OwnClassification(job.parts, job.about_data["classes"], recipe, device)
-        return own_trainer(trial.model, own_task, trial.seed, wanted, job.saved)
+    if isinstance(trial.model, Net):
+        trainer = _paper_trainer(job, recipe, wanted, device)
+    else:
+        task = OwnClassification(job.parts, job.about_data["classes"], recipe, device)
+        trainer = own_trainer(trial.model, task, trial.seed, wanted, job.saved)
+    if not job.saved:
+        with trainer.context.entered():
+            probes.check(trainer.model, trainer.task, trial.probes)
+    return trainer
 
-    make_network, task = _network_and_task(job, trial.model, recipe, device)
-    edit = trial.net.options.get("edit", lambda network: network)
-    may_graph = job.graphs and task.fixed_shapes and not trial.is_own
+
+def _paper_trainer(
+    job: Job, recipe: Recipe, wanted: Mapping[str, Probe], device: torch.device
+) -> Trainer:
+    net = job.trial.net
+    options = dict(net.options)
+    options.pop("pretrained", None)  # the job holds the weights themselves
+    edit = options.pop("edit", lambda network: network)
+    task: Task
+    if net.name in VOC_NETWORKS:
+        from paperlib.voc.networks import VOC_MODELS  # torchvision is slow to import
+        from paperlib.voc.tasks import TASKS
+
+        make_network = partial(VOC_MODELS[net.name], weights=job.pretrained)
+        task = TASKS[net.name](job.parts, options["side"], recipe, device)
+    else:
+        shape = job.parts["train"][0].shape[1:]
+        make_network = partial(NETWORKS[net.name], shape, job.about_data["classes"])
+        task = PaperClassification(job.parts, recipe, device)
+
+    may_graph = job.graphs and task.fixed_shapes and not job.trial.is_own
     return Trainer(
-        lambda: tune_model(edit(make_network()), device),
+        lambda: tune_model(edit(make_network(**options)), device),
         task,
-        trial.seed,
+        job.trial.seed,
         probes=wanted,
         saved=job.saved,
         graphed=may_graph and device.type in devices.GRAPHS_ON and graphs_work(device),
         auto_precision=devices.fastest_precision(device),
     )
-
-
-def _network_and_task(
-    job: Job, net: Net, recipe: Recipe, device: torch.device
-) -> tuple[MakeModel, Task]:
-    options = dict(net.options)
-    options.pop("pretrained", None)  # the job holds the weights themselves
-    options.pop("edit", None)
-    if net.name in VOC_NETWORKS:
-        from paperlib.voc.networks import VOC_MODELS  # torchvision is slow to import
-        from paperlib.voc.tasks import TASKS
-
-        make_network = partial(VOC_MODELS[net.name], weights=job.pretrained, **options)
-        return make_network, TASKS[net.name](job.parts, options["side"], recipe, device)
-    shape = job.parts["train"][0].shape[1:]
-    make_network = partial(NETWORKS[net.name], shape, job.about_data["classes"], **options)
-    return make_network, PaperClassification(job.parts, recipe, device)
 
 
 def finish(job: Job, trainer: Trainer) -> Finished:
@@ -83,7 +82,7 @@ def finish(job: Job, trainer: Trainer) -> Finished:
 
     final = {}
     if "activations" in wanted and "test" in task.sizes:
-        with trainer.context.entered(), torch.no_grad():
+        with trainer.context.entered():
             final["activations"] = probes.activations(trainer.evaluated, task)
 
     weights = None
