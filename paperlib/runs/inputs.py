@@ -114,5 +114,5 @@ def _check(trial: Trial, dataset: Dataset | VOC) -> None:
     if needs_voc != isinstance(dataset, VOC):
         kind = "a VOCdevkit folder" if needs_voc else "images with one label each"
         raise DataError(f"The {network} network needs {kind}, but got {dataset!r}.")
-    if isinstance(trial.model, Net) and isinstance(dataset, Dataset):
-        check_image_shape(network, dataset.train_images.shape[1:])
+    if network in NETWORKS:
+        check_image_shape(network, dataset.train_images.shape[1:])  # type: ignore[union-attr]

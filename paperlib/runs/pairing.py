@@ -26,8 +26,8 @@ def checked(recipe: Recipe, parts: Parts, device: torch.device) -> Recipe:
     if recipe.loss:
         recipe = replace(recipe, loss=CheckedLoss(_on(device, recipe.loss), targets))
     if recipe.metric:
-        metric = CheckedMetric(recipe.metric, targets, chooses_rate="validation" in parts)
-        recipe = replace(recipe, metric=metric)
+        wrapper = _SearchMetric if "validation" in parts else CheckedMetric
+        recipe = replace(recipe, metric=wrapper(recipe.metric, targets))
     return recipe
 
 
@@ -148,11 +148,7 @@ class CheckedLoss(_Paired):
 
 
 class CheckedMetric(_Paired):
-    """A user's metric, which must give one number. If it `chooses_rate`, higher must be better."""
-
-    def __init__(self, function: Criterion, targets: Tensor, chooses_rate: bool = False) -> None:
-        super().__init__(function, targets)
-        self.chooses_rate = chooses_rate
+    """A user's metric, which must give one number."""
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> float:
         score = torch.as_tensor(self.value(outputs, targets), dtype=torch.float64)
@@ -160,10 +156,14 @@ class CheckedMetric(_Paired):
             raise SettingsError(f"The metric must return one number, not {score.numel()}.")
         return score.item()
 
+
+class _SearchMetric(CheckedMetric):
+    """A metric that chooses a learning rate, so higher must be better."""
+
     def _check(self, outputs: Tensor, targets: Tensor) -> None:
         super()._check(outputs, targets)
         right, wrong = self._in_place_and_moved(self._perfect(outputs), self.sample)
-        if self.chooses_rate and right < wrong and not right.isclose(wrong, atol=0):
+        if right < wrong and not right.isclose(wrong, atol=0):
             raise SettingsError(
                 "The metric is lower for better outputs, so the worst rate would win. Negate "
                 "it: metric=lambda outputs, targets: -error(outputs, targets)."

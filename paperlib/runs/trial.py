@@ -141,7 +141,6 @@ class Trial:
 
 
 def _named_fields(settings: Data | Recipe) -> dict[str, object]:
-    """The fields that go into a trial's name."""
     named = {}
     for part in fields(settings):
         value = getattr(settings, part.name)

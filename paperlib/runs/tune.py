@@ -16,16 +16,16 @@ HELD_OUT = 10_000  # or a fifth of the training set, if that is less
 
 
 def _merit(record: Record) -> tuple[float, ...]:
-    """Sorts from worst to best: trials that diverged, those with no score, then the rest."""
+    """Sorts from worst to best: trials that diverged, those with no usable score, the rest."""
     if record.get("diverged"):
         return (-1,)
     loss = validation_loss(record)
     validation = score(record, part="validation")
-    if math.isnan(validation):
-        return (0, -loss)
     recipe = record["spec"]["recipe"]
-    if recipe.get("loss") and not recipe.get("metric"):  # accuracy is not what its owner wants
-        return (1, -loss)
+    # With a loss of its own and no metric, accuracy is not what its owner wants.
+    only_loss_counts = recipe.get("loss") and not recipe.get("metric")
+    if only_loss_counts or math.isnan(validation):
+        return (0, -loss)
     return (1, validation, -loss)
 
 
