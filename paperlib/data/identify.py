@@ -10,7 +10,7 @@ from paperlib.data.arrays import FileArray, NotImagesError, SeveralSetsError, re
 from paperlib.data.files import Source
 from paperlib.data.names import plain, split_of
 from paperlib.data.readers import binary, csv_table, folders, npz, parquet, pickles
-from paperlib.data.splits import Split, equal, into_splits, several_sets
+from paperlib.data.splits import Split, into_splits, several_sets
 from paperlib.errors import DataError
 
 # How the content of each format starts.
@@ -83,16 +83,6 @@ def _read_each(
         raise DataError(faults[in_splits[0]])
 
 
-def _check_same(first: list[Split], second: list[Split]) -> None:
-    """Two formats in one folder must hold the same data set."""
-    same = len(first) == len(second) and all(
-        equal(one.images, other.images) and equal(one.labels, other.labels)
-        for one, other in zip(first, second, strict=True)
-    )
-    if not same:
-        raise several_sets(first[0].origin, second[0].origin)
-
-
 def _only_set(sources: list[Source], place: Path, side: int | None) -> list[Split]:
     """The one data set among `sources`. Every format is read, so that a second one is noticed."""
     readers: dict[str, Callable[..., Iterable[FileArray]]] = {
@@ -119,8 +109,8 @@ def _only_set(sources: list[Source], place: Path, side: int | None) -> list[Spli
         except NotImagesError as error:
             first_fault = first_fault or str(error)
             continue
-        if found:
-            _check_same(found, splits)
+        if found and found != splits:  # two formats must hold the same data set
+            raise several_sets(found[0].origin, splits[0].origin)
         found = splits
     if found:
         return found

@@ -3,7 +3,8 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +14,19 @@ from paperlib.data.names import are_shards
 from paperlib.errors import DataError
 
 
-class Split(NamedTuple):
+@dataclass
+class Split:
     """The training images or the test images, with their labels."""
 
     origin: str  # the files that messages name
     images: np.ndarray
     labels: np.ndarray
 
+    def __eq__(self, other: Any) -> bool:
+        return _equal(self.images, other.images) and _equal(self.labels, other.labels)
 
-def equal(first: np.ndarray, second: np.ndarray) -> bool:
+
+def _equal(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two arrays are the same. They are compared row by row, to save memory."""
     return first.shape == second.shape and all(map(np.array_equal, first, second))
 
@@ -44,7 +49,7 @@ def _is_copy(array: FileArray, earlier: list[FileArray]) -> bool:
             continue
         is_shard = split and are_shards(str(array.source.path), str(other.source.path))
         # Two shards may well have the same labels, so there only the images show a copy.
-        if (array.is_images or not is_shard) and equal(array.values, other.values):
+        if (array.is_images or not is_shard) and _equal(array.values, other.values):
             return True
         if not is_shard:
             rival = other
@@ -141,7 +146,9 @@ def into_splits(arrays: Iterable[FileArray]) -> list[Split]:
 
 def hold_out(whole: Split) -> list[Split]:
     """Training and test images, where the test images are every fifth of each class."""
-    origin, images, labels = whole
+    origin = whole.origin
+    images = whole.images
+    labels = whole.labels
     warnings.warn(f"{origin} has no labelled test images, so a fifth is held out.", stacklevel=4)
     held = np.zeros(len(labels), bool)
     for label in np.unique(labels):
