@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from paperlib.data.arrays import FileArray, NotImagesError, SeveralSetsError, resized
-from paperlib.data.files import Source
+from paperlib.data.files import Source, find_sources
 from paperlib.data.names import plain, split_of
 from paperlib.data.readers import binary, csv_table, folders, npz, parquet, pickles
 from paperlib.data.splits import Split, into_splits, several_sets
@@ -126,19 +127,20 @@ def _only_set(sources: list[Source], place: Path, side: int | None) -> list[Spli
     raise DataError(message)
 
 
-def read_splits(sources: list[Source], place: Path, name: str, side: int | None) -> list[Split]:
-    """The training images among `sources` and then, if there are labelled ones, the test images.
+def read_splits(places: list[Path], name: str, side: int | None) -> list[Split]:
+    """The training images at `places` and then, if there are labelled ones, the test images.
 
     Args:
-        sources: the files that may hold the data set.
-        place: where they are, for messages.
+        places: the files and folders that may hold the data set. Messages name the first.
         name: picks one of several data sets, by how the name of its files or folder starts.
         side: stretch every image to a square with this side.
     """
-    try:
-        return _only_set(sources, place, side)
-    except SeveralSetsError:
-        named = [source for source in sources if f"/{plain(name)}" in plain(f"/{source.path}")]
-        if len(named) in (0, len(sources)):
-            raise
-    return _only_set(named, place, side)
+    with ExitStack() as archives:
+        sources = find_sources(places, archives)
+        try:
+            return _only_set(sources, places[0], side)
+        except SeveralSetsError:
+            named = [source for source in sources if f"/{plain(name)}" in plain(f"/{source.path}")]
+            if len(named) in (0, len(sources)):
+                raise
+        return _only_set(named, places[0], side)

@@ -1,6 +1,5 @@
 """`load_dataset`: finding a data set, and checking what was found."""
 
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,23 +11,18 @@ from paperlib import paths
 from paperlib.data import published, voc
 from paperlib.data.arrays import resized
 from paperlib.data.dataset import Dataset, Labelled
-from paperlib.data.files import USE_LESS, find_sources
+from paperlib.data.files import USE_LESS
 from paperlib.data.identify import read_splits
 from paperlib.data.published import PUBLISHED, published_name, recognize
 from paperlib.data.splits import Split, hold_out
 from paperlib.errors import DataError, SettingsError, check_count, choices
 
 
-def _read(places: list[Path], name: str, side: int | None) -> list[Split]:
-    with ExitStack() as archives:
-        return read_splits(find_sources(places, archives), places[0], name, side)
-
-
 def _as_tensors(split: Split, classes: np.ndarray) -> Labelled:
     """The images, and each label as its position among the sorted `classes`."""
-    unknown = np.flatnonzero(~np.isin(split.labels, classes))
-    if len(unknown):
-        first = unknown[0]
+    is_class = np.isin(split.labels, classes)
+    if not is_class.all():
+        first = is_class.argmin()
         raise DataError(
             f"{split.origin}: image {first + 1} has the label {split.labels[first]}, which is out "
             f"of range: the classes are {classes[0]} to {classes[-1]}. Correct the label, or check "
@@ -54,7 +48,7 @@ def _dataset(name: str, train: Split, test: Split, classes: np.ndarray) -> Datas
 
 def _load_own(place: Path, name: str, side: int | None) -> Dataset:
     """A user's own data set. A `name` picks it from among several in one folder."""
-    splits = _read([place], name, side)
+    splits = read_splits([place], name, side)
     train, test = hold_out(splits[0]) if len(splits) == 1 else splits
     classes, counts = np.unique(train.labels, return_counts=True)
     if classes.dtype.kind == "i":
@@ -77,7 +71,7 @@ def _load_published(places: list[Path], name: str, side: int | None) -> Dataset:
     """A published data set. It is `complete` only if it is verified, and is not resized."""
     official = PUBLISHED[name]
     place = places[0]
-    splits = _read(places, name, None)
+    splits = read_splits(places, name, None)
     if len(splits) == 1:
         raise DataError(
             f"{place} has no labelled test images of {name}. Add them, or pass the path alone, as "
@@ -94,14 +88,12 @@ def _load_published(places: list[Path], name: str, side: int | None) -> Dataset:
             f"{place} is not {name}: its images have shape {shape}, not {official.shape}. To load "
             "your own data, pass its path alone."
         )
-    if side in (None, shape[1]):
-        verified = found == name if official.checksum else official.has_size_of(dataset)
-        return replace(dataset, complete=verified)
+    verified = found == name if official.checksum else official.has_size_of(dataset)
     return replace(
         dataset,
         train_images=torch.from_numpy(resized(train.images, side, name)),
         test_images=torch.from_numpy(resized(test.images, side, name)),
-        complete=False,
+        complete=verified and side in (None, shape[1]),
     )
 
 
