@@ -78,9 +78,7 @@ def _classes_without_splits(pictures: list[Source]) -> Classes:
 def read_class_folders(pictures: list[Source], side: int | None) -> Iterator[FileArray]:
     """The images and labels of each split's folder, stretched to `side` if that is given."""
     pictures = _without_copies(pictures)
-    splits = _classes_by_split(pictures)
-    if not splits:
-        splits = {PurePosixPath(): _classes_without_splits(pictures)}
+    splits = _classes_by_split(pictures) or {PurePosixPath(): _classes_without_splits(pictures)}
     classes: Classes = {}
     for members in splits.values():
         classes |= members

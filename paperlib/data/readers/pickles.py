@@ -1,6 +1,5 @@
 """Pickled arrays: CIFAR's Python version and mnist.pkl.gz. Nothing in them is ever run."""
 
-import codecs
 import io
 import pickle
 import pickletools
@@ -34,7 +33,7 @@ class _ArrayUnpickler(pickle.Unpickler):
         if module.split(".")[0] == "numpy" and name in _NUMPY_NAMES:
             return _RecordedCall
         if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes at protocol 2
-            return lambda text, _: codecs.encode(text, "latin-1")
+            return lambda text, _: text.encode("latin-1")
         raise NotImagesError(f"it asks to run {module}.{name}")
 
 
