@@ -66,10 +66,5 @@ def load_stand_in(name: str) -> Dataset | VOC:
         return _Squares(own_name, Path(), {})
     like = PUBLISHED[name]
     return Dataset(
-        own_name,
-        *_patterns(like, 1300),
-        *_patterns(like, 500),
-        like.classes,
-        complete=False,
-        class_names=tuple(map(str, range(like.classes))),
+        own_name, *_patterns(like, 1300), *_patterns(like, 500), like.classes, complete=False
     )
