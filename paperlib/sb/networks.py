@@ -7,7 +7,7 @@ Each network is a sequence of blocks, one per layer, so that a probe can read be
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -45,33 +45,34 @@ def _regularized(layer: nn.Linear | nn.Conv2d, variant: str, branches: int) -> l
 def _rename_old_keys(network: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
     """Version 0.1 stored a tied layer as a plain one, with its BatchNorm in the next place."""
     for key in network.state_dict():
-        parts = re.fullmatch(r"(\d+)\.(\d+)\.(wide|norm)\.(\w+)", key)
-        if parts:
-            block, place, part, name = parts.groups()
-            old_place = int(place) + 1 if part == "norm" else place
-            old = f"{prefix}{block}.{old_place}.{name}"
-            if old in state:
-                state[prefix + key] = state.pop(old)
+        plain = key.replace(".wide", "")
+        old = prefix + re.sub(r"(\d+)\.norm", lambda place: str(int(place[1]) + 1), plain)
+        if old in state:
+            state[prefix + key] = state.pop(old)
 
 
-def _network(*blocks: nn.Module) -> nn.Sequential:
-    network = nn.Sequential(*blocks)
-    network.register_load_state_dict_pre_hook(_rename_old_keys)
-    return network
-
-
-def _dense_blocks(sizes: Sequence[int], variant: str, branches: Sequence[int]) -> list[nn.Module]:
-    """A block for each pair of neighbouring `sizes`. The last has no activation."""
-    blocks: list[nn.Module] = []
+def _network(
+    front: Iterable[nn.Module],
+    features: int,
+    classes: int,
+    variant: str,
+    width: float,
+    branches: Sequence[int],
+) -> nn.Sequential:
+    """The `front` blocks, which give `features` outputs, and a dense one for each of `branches`."""
+    network = nn.Sequential(*front)
+    units = scaled(1024, width)
     pieces = 2 if "Maxout" in variant else 1
-    for inputs, outputs, count in zip(sizes[:-2], sizes[1:-1], branches[:-1], strict=True):
-        layers = _regularized(nn.Linear(inputs, pieces * outputs), variant, count)
+    for count in branches[:-1]:
+        layers = _regularized(nn.Linear(features, pieces * units), variant, count)
         layers.append(Maxout() if pieces == 2 else nn.ReLU())
         if "DO" in variant:
             layers.append(nn.Dropout(0.5))
-        blocks.append(nn.Sequential(nn.Flatten(), *layers))
-    last = _regularized(nn.Linear(sizes[-2], sizes[-1]), variant, branches[-1])
-    return [*blocks, nn.Sequential(*last)]
+        network.append(nn.Sequential(nn.Flatten(), *layers))
+        features = units
+    last = _regularized(nn.Linear(features, classes), variant, branches[-1])
+    network.register_load_state_dict_pre_hook(_rename_old_keys)
+    return network.append(nn.Sequential(*last))
 
 
 def scaled(count: int, width: float) -> int:
@@ -88,10 +89,9 @@ def mlp(
     every_layer: bool = False,
 ) -> nn.Sequential:
     """MLP3 or MLP5. MLP5 has branches in layers 1, 3 and 5, except in Figure 4 (`every_layer`)."""
-    sizes = [math.prod(shape), *[scaled(1024, width)] * (depth - 1), classes]
     every_layer = every_layer or depth == 3
     branches = [10 if every_layer or layer % 2 == 0 else 0 for layer in range(depth)]
-    return _network(*_dense_blocks(sizes, variant, branches))
+    return _network([], math.prod(shape), classes, variant, width, branches)
 
 
 def mnist_cnn(shape: Sequence[int], classes: int, variant: str, width: float = 1) -> nn.Sequential:
@@ -103,8 +103,7 @@ def mnist_cnn(shape: Sequence[int], classes: int, variant: str, width: float = 1
         blocks.append(nn.Sequential(*layers, nn.MaxPool2d(2), nn.ReLU()))
         channels = filters
         sides = [(side - 4) // 2 for side in sides]
-    sizes = [channels * math.prod(sides), scaled(1024, width), classes]
-    return _network(*blocks, *_dense_blocks(sizes, variant, [10, 10]))
+    return _network(blocks, channels * math.prod(sides), classes, variant, width, [10, 10])
 
 
 def cifar_cnn(
@@ -124,5 +123,6 @@ def cifar_cnn(
             layers.append(nn.MaxPool2d(2))
         blocks.append(nn.Sequential(*layers, nn.ReLU()))
         channels = filters
-    sizes = [channels * math.prod(side // 4 for side in sides), scaled(1024, width), classes]
-    return _network(*blocks, *_dense_blocks(sizes, variant, branches))
+    features = channels * math.prod(side // 4 for side in sides)
+    hidden, last = branches  # any other number of them is an error
+    return _network(blocks, features, classes, variant, width, [hidden, last])
