@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,18 +15,17 @@ class Tally:
     """Running sums over outputs that have their units last, with each unit's mean and variance."""
 
     count = 0
-    total = squares = active = by_active_count = torch.tensor(0)
+    total = squares = active = by_active_count = cast(Tensor, 0)  # until the first `add`
 
     def add(self, outputs: Tensor) -> None:
         rows = outputs[None].flatten(0, -2).cpu().double()
         fires = rows > 0
         self.count += len(rows)
-        self.total = self.total + rows.sum(0)
-        self.squares = self.squares + rows.square().sum(0)
-        self.active = self.active + fires.sum(0)
+        self.total += rows.sum(0)
+        self.squares += rows.square().sum(0)
+        self.active += fires.sum(0)
         # How many rows have no active unit, how many have one, and so on.
-        found = fires.sum(1).bincount(minlength=len(self.total) + 1)
-        self.by_active_count = self.by_active_count + found
+        self.by_active_count += fires.sum(1).bincount(minlength=len(self.total) + 1)
         self.mean = self.total / self.count
         self.variance = (self.squares / self.count - self.mean**2).clamp(min=0)
 
@@ -74,7 +73,7 @@ def output_tallies(
 def spread(layer: StochasticBranch, values: Tensor, target: Tensor, power: int = 1) -> None:
     """Fill each branch's part of `target` with a plain layer's `values`, divided by (pN)^power."""
     layer.by_branch(target).copy_(values.unflatten(0, (layer.groups, 1, -1)))
-    target.mul_(layer.shares(target) ** power)
+    layer.share_out(target, power)
 
 
 @torch.no_grad()

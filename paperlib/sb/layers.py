@@ -61,6 +61,7 @@ class StochasticBranch(nn.Module):
         self.register_load_state_dict_pre_hook(StochasticBranch._default_keep)
         self.register_load_state_dict_post_hook(StochasticBranch._fill_chances)
         self.reset_parameters()
+        self.stand_for(wide)
 
     def operation(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """Eq. 1: Wx + b, as the plain layer computes it."""
@@ -154,10 +155,10 @@ class StochasticBranch(nn.Module):
             return (weights / sum(self.keep)).expand(self.branches, *weights.shape[1:])
         return weights
 
-    def shares(self, like: Tensor) -> Tensor:
-        """1 / (pₖN) for each wide output, shaped to multiply `like`."""
+    def share_out(self, tensor: Tensor, power: float = 1) -> None:
+        """Divide branch k's part of `tensor` by (pₖN)^power, in place."""
         shares = 1 / (self._mean_mask() * self.stored_branches)
-        return shares.expand(self.by_branch(like).shape[:3]).reshape(-1, *[1] * (like.ndim - 1))
+        self.by_branch(tensor).mul_(shares.view(-1, *[1] * tensor.ndim) ** power)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -166,10 +167,10 @@ class StochasticBranch(nn.Module):
         self._fill_chances()
         nn.Linear.reset_parameters(self.wide)  # type: ignore[arg-type]  # a convolution's too
         for parameter in self.wide.parameters():
-            parameter.mul_(self.shares(parameter))
+            self.share_out(parameter)
         if self.norm is not None:
             self.norm.reset_parameters()
-            self.norm.weight.copy_(self.shares(self.norm.weight).sqrt())
+            self.share_out(self.norm.weight, power=0.5)
 
     # What follows is not in the paper: answering as a plain layer does, and saving `keep`.
 
@@ -265,9 +266,8 @@ class SBLinear(StochasticBranch):
     ) -> None:
         chances = masks.keep_per_branch(branches, keep)
         wide = nn.Linear(in_features, out_features * (1 if tied else branches), bias, device, dtype)
+        wide.out_features = out_features  # with this, its settings describe one branch
         super().__init__(wide, chances, batch_norm, mask, tied)
-        wide.out_features = out_features  # with this, it describes one branch
-        self.stand_for(wide)
 
     def operation(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return F.linear(input, weight, bias)
@@ -309,9 +309,8 @@ class SBConv(StochasticBranch):
         outputs = out_channels * (1 if tied else branches)
         settings = (kernel_size, stride, padding, dilation, groups, bias, padding_mode)
         wide = self.plain_type(in_channels, outputs, *settings, device, dtype)  # type: ignore[arg-type]
+        wide.out_channels = out_channels  # with this, its settings describe one branch
         super().__init__(wide, chances, batch_norm, mask, tied)
-        wide.out_channels = out_channels  # with this, it describes one branch
-        self.stand_for(wide)
 
     def operation(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return self.template._conv_forward(input, weight, bias)
