@@ -1,6 +1,7 @@
 """The measurements behind the SB paper's Figures 2 to 4, for any model."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 
@@ -20,35 +21,31 @@ _CONVOLUTIONS = (nn.modules.conv._ConvNd, SBConv)
 _LAYERS = (nn.Linear, nn.Embedding, SBLinear, *_CONVOLUTIONS)
 
 
-class _Watcher:
-    """Hooks that keep one batch's outputs. The latest layer to run tells where the neurons are."""
+class _AxisFinder:
+    """Follows a model as it runs. The latest layer to run tells which axis holds the neurons."""
 
     axis = 1
     neurons = 0
     traced: object = None  # that layer's outputs, after any of torch's ReLUs, pooling and so on
-    kept: dict[str, list[Tensor]]
 
     def follow(self, module: nn.Module, inputs: tuple[object, ...], outputs: Tensor) -> None:
+        """A forward hook for every module."""
+        keeps_axes = "torch.nn" in module.__module__ and not module._modules
         if isinstance(module, _LAYERS):
             self.axis = 1 if isinstance(module, _CONVOLUTIONS) else -1
             self.neurons = outputs.size(self.axis)
             self.traced = outputs
-        keeps_axes = "torch.nn" in module.__module__ and not module._modules
-        if keeps_axes and inputs and inputs[0] is self.traced:
+        elif keeps_axes and inputs and inputs[0] is self.traced:
             self.traced = outputs
 
-    def keep(self, name: str, axis: int | None, _: object, __: object, outputs: object) -> None:
-        if not isinstance(outputs, Tensor) or outputs.is_nested or outputs.ndim < 2:
-            raise SettingsError(f"{name!r} returns no plain batch of outputs. Name another module.")
-        if outputs.ndim > 2 and not axis:
-            could_be_swapped = outputs is not self.traced and outputs.size(1) == outputs.size(-1)
-            if could_be_swapped or outputs.size(self.axis) != self.neurons:
-                raise SettingsError(
-                    f"It is unclear which axis of the outputs of {name!r} holds the neurons. "
-                    "Pass axis=1 for channels, or axis=-1 for features."
-                )
-        # A copy, since the next module may work in place.
-        self.kept[name].append(outputs.movedim(axis or self.axis, -1).clone())
+    def find(self, name: str, outputs: Tensor) -> int:
+        could_be_swapped = outputs is not self.traced and outputs.size(1) == outputs.size(-1)
+        if outputs.ndim > 2 and (could_be_swapped or outputs.size(self.axis) != self.neurons):
+            raise SettingsError(
+                f"It is unclear which axis of the outputs of {name!r} holds the neurons. "
+                "Pass axis=1 for channels, or axis=-1 for features."
+            )
+        return self.axis
 
 
 @torch.no_grad()
@@ -63,22 +60,30 @@ def tallied(
     model = copy_model(model).train(training)
     modules = dict(model.named_modules(remove_duplicate=False))
     tallies = {check_choice("name", name, modules): Tally() for name in names}
-    watcher = _Watcher()
+    finder = _AxisFinder()
+    kept = defaultdict(list)  # by name, the outputs of each call in this pass
+
+    def keep(name: str, _: object, __: object, outputs: object) -> None:
+        if not isinstance(outputs, Tensor) or outputs.is_nested or outputs.ndim < 2:
+            raise SettingsError(f"{name!r} returns no plain batch of outputs. Name another module.")
+        neurons_last = outputs.movedim(axis or finder.find(name, outputs), -1)
+        kept[name].append(neurons_last.clone())  # the next module may work in place
+
     for module in model.modules():
-        module.register_forward_hook(watcher.follow)
+        module.register_forward_hook(finder.follow)
     for name in tallies:
-        modules[name].register_forward_hook(partial(watcher.keep, name, axis))
+        modules[name].register_forward_hook(partial(keep, name))
 
     for inputs in batches:
-        watcher.kept = {name: [] for name in tallies}
         call(model, inputs)
-        for name, calls in watcher.kept.items():
+        for name, tally in tallies.items():
+            calls = kept.pop(name, [])
             if len(calls) != 1:
                 raise SettingsError(
                     f"The model calls {name!r} {len(calls)} times in a pass. Name a module that "
                     "it calls once, or give each layer a module of its own."
                 )
-            tallies[name].add(calls[0])
+            tally.add(calls[0])
     return tallies
 
 
