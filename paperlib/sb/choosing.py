@@ -85,12 +85,13 @@ def select_layers(
             raise refusal(f"{choice!r} can't take branches: {cause}.", choice)
         else:
             matches = [choice]
-        causes = {name: obstacle(name) for name in matches if _has_matrix(modules[name])}
-        failed = {name: cause for name, cause in causes.items() if cause}
-        if len(failed) == len(causes):
+        layers = [name for name in matches if _has_matrix(modules[name])]
+        failed = {name: cause for name in layers if (cause := obstacle(name))}
+        usable = [name for name in layers if name not in failed]
+        if not usable:
             problem = f"{choice!r} matches no layer that can take branches. {explained(failed)}"
             raise refusal(problem.rstrip(), choice)
-        chosen += [name for name in causes if name not in failed]
+        chosen += usable
         skipped |= failed
     if not chosen:
         raise refusal("Name at least one layer.")

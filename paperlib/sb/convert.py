@@ -13,8 +13,16 @@ from paperlib.sb.copying import Model, Replacements, copy_model, customization
 from paperlib.sb.layers import SBConv1d, SBConv2d, SBConv3d, SBLinear, StochasticBranch
 from paperlib.sb.stand_in import is_transposed, without_parameters
 
-_CONV_SIZES = ("in_channels", "out_channels", "kernel_size")
-_CONV_SETTINGS = ("stride", "padding", "dilation", "groups", "padding_mode")
+_CONV_SETTINGS = (
+    "in_channels",
+    "out_channels",
+    "kernel_size",
+    "stride",
+    "padding",
+    "dilation",
+    "groups",
+    "padding_mode",
+)
 
 
 def branched_like(plain: nn.Module, **options: Any) -> StochasticBranch:
@@ -24,7 +32,7 @@ def branched_like(plain: nn.Module, **options: Any) -> StochasticBranch:
     if weight.ndim == 2:
         outputs, inputs = (weight.t() if is_transposed(plain) else weight).shape
         return SBLinear(inputs, outputs, **options)
-    options |= {name: getattr(plain, name) for name in _CONV_SIZES + _CONV_SETTINGS}
+    options |= {name: getattr(plain, name) for name in _CONV_SETTINGS}
     return (SBConv1d, SBConv2d, SBConv3d)[weight.ndim - 3](**options)
 
 
