@@ -41,13 +41,9 @@ class VOCTask(Task):
         self.side = side
 
     def _picture(self, example: Example) -> Tensor:
-        """The decoded picture (3, H, W), from 0 to 1."""
-        pixels = np.array(Image.open(io.BytesIO(example.jpeg)).convert("RGB"))
-        return torch.from_numpy(pixels).to(self.device).permute(2, 0, 1) / 255
-
-    def _input(self, example: Example) -> Tensor:
-        """The picture as the network takes it."""
-        return self._picture(example)
+        """The picture (3, H, W), from 0 to 1. A task adds the steps that its network needs."""
+        picture = Image.open(io.BytesIO(example.jpeg)).convert("RGB")
+        return v2.functional.pil_to_tensor(picture).to(self.device) / 255
 
     @abstractmethod
     def _training_pair(self, example: Example, mirrored: bool) -> tuple[Tensor, object]:
@@ -60,7 +56,7 @@ class VOCTask(Task):
         return list(images), list(targets)
 
     def batches(self, part: str, limit: int | None = None) -> Iterator[Tensor]:
-        return (self._input(example)[None] for example in self.parts[part][:limit])
+        return (self._picture(example)[None] for example in self.parts[part][:limit])
 
 
 def _mirror(tensor: Tensor, mirrored: bool) -> Tensor:
@@ -81,18 +77,18 @@ class MultiLabel(VOCTask):
     metric = "mAP"
     augmentations = ("crop", "mirror")
 
-    def _input(self, example: Example, cropped: bool = False) -> Tensor:
+    def _picture(self, example: Example, cropped: bool = False) -> Tensor:
         size = (self.side, self.side)
         fit = v2.RandomResizedCrop(size, scale=(0.5, 1)) if cropped else v2.Resize(size)
-        return _STANDARDIZE(fit(self._picture(example)))
+        return _STANDARDIZE(fit(super()._picture(example)))
 
     def _training_pair(self, example: Example, mirrored: bool) -> tuple[Tensor, np.ndarray]:
-        image = self._input(example, cropped="crop" in self.steps)
+        image = self._picture(example, cropped="crop" in self.steps)
         return _mirror(image, mirrored), _present(example)
 
     def examples(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         images, targets = super().examples(indices)
-        return torch.stack(images), torch.from_numpy(np.stack(targets)).to(self.device)
+        return torch.stack(images), torch.as_tensor(np.stack(targets), device=self.device)
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
         logits = model(inputs).float()
@@ -116,10 +112,10 @@ class Detection(VOCTask):
     def _training_pair(self, example: Example, mirrored: bool) -> tuple[Tensor, dict]:
         image = _mirror(self._picture(example), mirrored)
         easy = ~example.difficult
-        boxes = torch.from_numpy(example.boxes[easy]).to(self.device)
+        boxes = torch.as_tensor(example.boxes[easy], device=self.device)
         if mirrored:
             boxes[:, [0, 2]] = image.shape[-1] - boxes[:, [2, 0]]
-        labels = torch.from_numpy(example.labels[easy] + 1).to(self.device)  # 0 is background
+        labels = torch.as_tensor(example.labels[easy] + 1, device=self.device)  # 0 is background
         return image, {"boxes": boxes, "labels": labels}
 
     def loss(self, model: nn.Module, inputs: list[Tensor], targets: list[dict]) -> Tensor:
@@ -130,7 +126,7 @@ class Detection(VOCTask):
         detections = []
         for images in self.batches(part):
             found = {name: values.cpu().numpy() for name, values in model(images)[0].items()}
-            found["labels"] = found["labels"] - 1  # the network's 0 is background
+            found["labels"] -= 1  # the network's 0 is background
             detections.append(found)
         return Evaluation(metrics.detection_map(detections, self.parts[part]))
 
@@ -143,8 +139,8 @@ class Segmentation(VOCTask):
 
     metric = "mIoU"
 
-    def _input(self, example: Example) -> Tensor:
-        picture = self._picture(example)
+    def _picture(self, example: Example) -> Tensor:
+        picture = super()._picture(example)
         if self.side:
             picture = v2.functional.resize(picture, [self.side])
         return _STANDARDIZE(picture)
@@ -156,8 +152,8 @@ class Segmentation(VOCTask):
 
     def _training_pair(self, example: Example, mirrored: bool) -> tuple[Tensor, Tensor]:
         """Each is a batch of one, since images differ in size."""
-        image = _mirror(self._input(example), mirrored)
-        mask = _mirror(torch.from_numpy(self._mask(example)).to(self.device), mirrored)
+        image = _mirror(self._picture(example), mirrored)
+        mask = _mirror(torch.as_tensor(self._mask(example), device=self.device), mirrored)
         mask = F.interpolate(mask[None, None], image.shape[1:], mode="nearest-exact")
         return image[None], mask[0].long()
 
