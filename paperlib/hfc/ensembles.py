@@ -45,34 +45,33 @@ class _Search:
         # See `scan` for what a duel is, and for the tables.
         duels = []
         first_duel = [0]
-        inner_votes = []
-        row = 0
-        bits = 1 << np.arange(inner, self.models)
+        rows = 0
+        bits = 1 << np.arange(self.models)
         for image in np.flatnonzero(right.any(0) & ~right.all(0)):
             pro = right[:, image]
             for rival in np.unique(predictions[~pro, image]):
                 contra = predictions[:, image] == rival
                 lowest = -contra[:inner].sum()
                 highest = pro[:inner].sum()
-                duels.append((bits @ pro[inner:], bits @ contra[inner:], lowest, highest, row))
-                inner_votes.append(pro[:inner].astype(np.float32) - contra[:inner])
-                row += highest - lowest
+                duels.append((bits @ pro, bits @ contra, lowest, highest, rows - lowest))
+                rows += highest - lowest
             first_duel.append(len(duels))
 
         words = max(1, 2**inner // 64)
-        if 8 * words * row > MAX_TABLE_BYTES:
+        if 8 * words * rows > MAX_TABLE_BYTES:
             raise ValueError(
                 f"These models disagree on {len(first_duel) - 1:,} images, which needs more than "
                 "1 GiB of tables. Use fewer models: each two fewer halve the size."
             )
-        losers = np.empty((row, words), np.uint64)
-        inner_parts = (np.arange(64 * words)[:, None] >> np.arange(inner) & 1).astype(np.float32)
-        for (*_, lowest, highest, start), votes in zip(duels, inner_votes, strict=True):
-            margins = (inner_parts @ votes).astype(np.int8)
-            limits = np.arange(lowest, highest, dtype=np.int8)
-            below = np.packbits(margins <= limits[:, None], 1, bitorder="little")
-            losers[start : start + len(below)] = below.view("<u8")
-        unused = np.uint64(2**64 - 2 ** min(64, 2**inner))
+        losers = np.empty((rows, words), np.int64)
+        parts = np.arange(64 * words)
+        for for_truth, for_rival, lowest, highest, base in duels:
+            votes = np.bitwise_count(parts & for_truth).astype(np.int8)
+            margins = votes - np.bitwise_count(parts & for_rival)
+            leads = np.arange(lowest, highest, dtype=np.int8)
+            lost = np.packbits(margins <= leads[:, None], 1, bitorder="little")
+            losers[base + lowest : base + highest] = lost.view("<i8")
+        unused = -1 << 2**inner if inner < 6 else 0  # six models fill a word
         self.tables = np.array(duels, np.int64).reshape(-1, 5), np.array(first_duel), losers, unused
 
     def scan(self, outers: np.ndarray, min_correct: int, room: int = 0) -> tuple[np.ndarray, ...]:
