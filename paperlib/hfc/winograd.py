@@ -6,7 +6,6 @@ a view, and one tile of the whole batch stays in the CPU's cache.
 """
 
 from collections.abc import Iterator
-from itertools import product
 from typing import Any
 
 import torch
@@ -27,27 +26,23 @@ _OF_KERNEL = _evaluation(3).tolist()
 _OF_OUTPUT = _evaluation(4).tolist()
 
 
-def _corners(outputs: Tensor) -> Iterator[tuple[int, int]]:
-    """The top row and left column of each tile."""
-    return product(range(0, outputs.shape[0], 4), range(0, outputs.shape[1], 4))
+def _tiles(maps: Tensor, side: int) -> Iterator[Tensor]:
+    """Square views of `maps`, four pixels apart. At an edge they are cut short."""
+    for top in range(0, maps.shape[0] - side + 4, 4):
+        for left in range(0, maps.shape[1] - side + 4, 4):
+            yield maps[top : top + side, left : left + side]
 
 
-def _tile(maps: Tensor, corner: tuple[int, int], side: int) -> Tensor:
-    """A view of `maps`, (rows, columns, batch × channels). At an edge it is cut short."""
-    top, left = corner
-    return maps.flatten(2)[top : top + side, left : left + side]
-
-
-def _spread(tile: Tensor, transform: Tensor, batch: int) -> Tensor:
+def _spread(tile: Tensor, transform: Tensor) -> Tensor:
     """T · tile · Tᵀ as (36, batch, channels)."""
-    rows, columns, _ = tile.shape
+    rows, columns, batch, _ = tile.shape
     half = (transform[:, :rows] @ tile.flatten(1)).view(6, columns, -1)
     return torch.bmm(transform[:, :columns].expand(6, -1, -1), half).view(36, batch, -1)
 
 
 def _collect(spread: Tensor, transform: Tensor, tile: Tensor, *, add: bool) -> None:
     """Write Tᵀ · spread · T into `tile`, or add it."""
-    rows, columns, _ = tile.shape
+    rows, columns, _, _ = tile.shape
     half = torch.bmm(transform.T[:columns].expand(6, -1, -1), spread.view(6, 6, -1))
     tile.view(rows, -1).addmm_(transform.T[:rows], half.flatten(1), beta=int(add))
 
@@ -59,25 +54,23 @@ class _Winograd(torch.autograd.Function):
         outputs = maps.new_empty(height - 2, width - 2, batch, kernels.shape[2])
         of_input = maps.new_tensor(_OF_INPUT)
         of_output = maps.new_tensor(_OF_OUTPUT)
-        for corner in _corners(outputs):
-            products = _spread(_tile(maps, corner, 6), of_input, batch) @ kernels
-            _collect(products, of_output, _tile(outputs, corner, 4), add=False)
+        for tile, output in zip(_tiles(maps, 6), _tiles(outputs, 4), strict=True):
+            _collect(_spread(tile, of_input) @ kernels, of_output, output, add=False)
         ctx.save_for_backward(maps, kernels)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         maps, kernels = ctx.saved_tensors
-        gradient = gradient.contiguous()
-        batch = maps.shape[2]
         of_input = maps.new_tensor(_OF_INPUT)
         of_output = maps.new_tensor(_OF_OUTPUT)
         for_maps = torch.zeros_like(maps)
         for_kernels = torch.zeros_like(kernels)
-        for corner in _corners(gradient):
-            arriving = _spread(_tile(gradient, corner, 4), of_output, batch)
-            for_kernels.baddbmm_(_spread(_tile(maps, corner, 6), of_input, batch).mT, arriving)
-            _collect(arriving @ kernels.mT, of_input, _tile(for_maps, corner, 6), add=True)
+        tiles = _tiles(gradient.contiguous(), 4), _tiles(maps, 6), _tiles(for_maps, 6)
+        for for_output, tile, for_tile in zip(*tiles, strict=True):
+            arriving = _spread(for_output, of_output)
+            for_kernels.baddbmm_(_spread(tile, of_input).mT, arriving)
+            _collect(arriving @ kernels.mT, of_input, for_tile, add=True)
         return for_maps, for_kernels
 
 
