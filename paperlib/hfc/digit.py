@@ -19,6 +19,7 @@ Picture = str | PathLike[str] | IO[bytes] | Image.Image
 
 _FAINTEST_INK = 0.05  # of the range from black to white
 _FINE = 8  # strokes are thickened at this multiple of MNIST's resolution
+_FINE_SIDE = 20 * _FINE  # MNIST's digits are 20 pixels long
 _STROKE = 2.4  # in pixels, about MNIST's
 _BLANK = "The picture looks blank. Use a darker pen, and show the digit with some paper around it."
 
@@ -44,8 +45,8 @@ def _colours(image: Image.Image) -> np.ndarray:
         image = Image.fromarray((255 * values / (values.max() or 1)).clip(0).astype(np.uint8))
     image = image.convert("RGBA")
     image.thumbnail((1024, 1024), Image.Resampling.BOX)
-    if max(image.size) < 20 * _FINE:  # or the outline would be jagged
-        image = ImageOps.scale(image, 20 * _FINE / max(image.size))
+    if max(image.size) < _FINE_SIDE:  # or the outline would be jagged
+        image = ImageOps.scale(image, _FINE_SIDE / max(image.size))
     pixels = np.asarray(image, np.float32).transpose(2, 0, 1) / 255
     colours = pixels[:1] if (pixels[:3] == pixels[0]).all() else pixels[:3]  # grey needs only one
     alpha = pixels[3]
@@ -65,7 +66,7 @@ def _thickness(mask: np.ndarray, percentile: int = 90) -> float:
 
 
 def _reaches_edge(mask: np.ndarray) -> bool:
-    return bool(np.count_nonzero(mask) > np.count_nonzero(mask[2:-2, 2:-2]))
+    return mask.sum() > mask[2:-2, 2:-2].sum()
 
 
 def _central(values: np.ndarray) -> np.ndarray:
@@ -121,6 +122,7 @@ def _level_lines(contrast: np.ndarray, length: float) -> np.ndarray:
 
 def _without_ruling(contrast: np.ndarray, grain: float) -> np.ndarray:
     """Remove straight lines that divide the paper. A pen's strokes have free ends, and don't."""
+    # In a coarse copy, find the straight lines that are long beside the box around all marks.
     step = max(contrast.shape) // 250 + 1
     coarse = ndimage.maximum_filter(contrast, step)[::step, ::step]
     marks = contrast >= np.clip(grain, 0.15 * contrast.max(), contrast.max())
@@ -128,17 +130,25 @@ def _without_ruling(contrast: np.ndarray, grain: float) -> np.ndarray:
     level = _level_lines(coarse, max(0.8 * width, 0.5 * height, 1))
     upright = _level_lines(coarse.T, max(0.8 * height, 0.5 * width, 1)).T
     lines = ndimage.maximum_filter(np.maximum(level, upright), 3)
+
+    # They cut the paper into cells. Except in a grid, a line must lie between two different ones.
     cells, count = ndimage.label(lines < 0.15 * coarse.max())
-    if count <= 4:  # no grid, so keep to the lines that have a different cell on each side
+    is_grid = count > 4
+    if not is_grid:
         lowest = ndimage.minimum_filter(np.where(cells, cells, count), 25)
         lines *= ndimage.maximum_filter(cells, 25) > lowest
+
+    # Erase the lines, then mend the strokes that crossed them.
     y, x = np.indices(contrast.shape) // step
     rest = contrast * (contrast > 1.9 * lines[y, x])  # a stronger pen shows through a line
     with_crossings = ndimage.grey_closing(ndimage.maximum_filter(rest, 5 * step), 10 * step)
     rest = np.minimum(contrast, with_crossings)
+    if is_grid:
+        return rest
+
     # The strokes of a cropped digit, or a lone 1, may also run from edge to edge.
     is_digit = _reaches_edge(_pieces(rest, grain)) if rest.max() > grain else level.max() < grain
-    return contrast if is_digit and count <= 4 else rest
+    return contrast if is_digit else rest
 
 
 def _pieces(contrast: np.ndarray, grain: float) -> np.ndarray:
@@ -188,8 +198,9 @@ def _several(pieces: np.ndarray) -> bool:
 
 def _fitted(ink: np.ndarray) -> np.ndarray:
     """The ink with its longer side 20 pixels, and strokes no thinner than MNIST's."""
-    fine = _resized(_trimmed(ink), 20 * _FINE)
-    fine = np.pad(fine > (0 if max(_trimmed(ink).shape) > 20 * _FINE else 0.5), 2 * _FINE)
+    ink = _trimmed(ink)
+    threshold = 0 if max(ink.shape) > _FINE_SIDE else 0.5  # shrinking must lose no thin stroke
+    fine = np.pad(_resized(ink, _FINE_SIDE) > threshold, 2 * _FINE)
     fine = ndimage.distance_transform_edt(~fine) <= max(0, _STROKE * _FINE - _thickness(fine)) / 2
     return _resized(_trimmed(fine), 20)
 
