@@ -30,8 +30,8 @@ def check_batch(images: Tensor, shape: tuple[int, ...], taker: str, *, may_wait:
     if images.is_meta or (not compiling and torch._C._are_functorch_transforms_active()):
         return  # no values to read
     in_range = ((images >= -_SLACK) & (images <= 1 + _SLACK)).all()
-    capturing = not compiling and images.is_cuda and torch.cuda.is_current_stream_capturing()
-    if (images.is_cpu or may_wait) and not (compiling or capturing):
+    in_graph = compiling or (images.is_cuda and torch.cuda.is_current_stream_capturing())
+    if (images.is_cpu or may_wait) and not in_graph:
         if not in_range:
             raise ValueError(f"{needed}, not from {images.min():.3g} to {images.max():.3g}. {fix}")
     elif not images.is_mps:  # older versions of torch have no such kernel there

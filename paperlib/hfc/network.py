@@ -158,11 +158,11 @@ class ShiftNorm(nn.BatchNorm1d):
         super().__init__(channels, eps=1e-3)
         # A constant scale, rather than none, keeps the fused kernels in use.
         del self.weight
-        self.register_buffer("weight", torch.ones(channels), persistent=False)
+        self._fill_scale()
         self.register_load_state_dict_post_hook(ShiftNorm._fill_scale)
 
     def _fill_scale(self, *_: object) -> None:
-        """A layer made on the meta device has no values until it is loaded."""
+        """Also after loading, since a layer made on the meta device has no values until then."""
         self.register_buffer("weight", torch.ones_like(self.bias), persistent=False)
 
     def _check_input_dim(self, input: Tensor) -> None:

@@ -47,7 +47,7 @@ def hfc(shape: Sequence[int], classes: int, change: str = "", **options: Any) ->
         return add_branches(network, "stages.2.2.conv")  # the last convolution, as in SB's Table 4
     if change == "deepest_branch":
         return DeepestBranch(network)
-    for index, head in enumerate(list(network.heads)):
+    for index, head in enumerate(network.heads):
         classes, filters, positions = head.get_parameter("weight").shape
         if change == "position_capsules":
             network.heads[index] = PositionCapsules(filters, positions, classes)
