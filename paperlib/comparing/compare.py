@@ -56,7 +56,7 @@ def _grid(rates: Iterable[float] | float | None) -> list[float]:
 
 
 def _train(
-    runner: Runner, variants: dict[str, Trial], seeds: range, rates: list[float]
+    runner: Runner, planned: list[Trial], rates: list[float]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows of the rate search, and of the trials that are reported.
 
@@ -64,23 +64,21 @@ def _train(
     and no interval would show it.
     """
 
-    def trial(variant: str, rate: float, seed: int) -> Trial:
-        base = variants[variant]
-        return replace(base, recipe=replace(base.recipe, rate=rate), seed=seed)
+    def at_rate(trial: Trial, rate: float) -> Trial:
+        return replace(trial, recipe=replace(trial.recipe, rate=rate))
 
     candidates = []
     if len(rates) > 1:
-        for seed, variant, rate in product(seeds, variants, rates):
-            held_out = for_search(trial(variant, rate, seed))
+        for trial, rate in product(planned, rates):
+            held_out = for_search(at_rate(trial, rate))
             candidates.append(replace(held_out, data=replace(held_out.data, redrawn=True)))
     searched = runner(candidates)
 
     reported = []
-    for seed in seeds:
-        best = best_rates(searched[searched.seed == seed])
-        for variant, base in variants.items():
-            given = rates[0] if rates else base.recipe.rate
-            reported.append(trial(variant, best.get(variant, given), seed))
+    for trial in planned:
+        best = best_rates(searched[searched.seed == trial.seed])
+        given = rates[0] if rates else trial.recipe.rate
+        reported.append(at_rate(trial, best.get(trial.variant, given)))
     return searched, runner(reported)
 
 
@@ -150,10 +148,13 @@ def compare(
         raise SettingsError("Too few training examples to hold any out. Give one rate.")
 
     whole = Data(dataset.name, stratified=True)
-    variants = {
-        name: Trial(models[name], whole, own, probes=("weights",), labels={"variant": name})
-        for name, own in recipes.items()
-    }
+    planned = [
+        Trial(
+            models[name], whole, recipes[name], seed, probes=("weights",), labels={"variant": name}
+        )
+        for seed in range(1, seeds + 1)
+        for name in models
+    ]
     datasets = {dataset.name: dataset}
     runner = Runner(str(device), workers=workers, output=output, run=run, datasets=datasets)
     metric = recipes[reference].metric
@@ -190,7 +191,7 @@ def compare(
 
     with _telling_how_to_go_on(runner):
         with closing(runner), reusing_memory():
-            searched, trials = _train(runner, variants, range(1, seeds + 1), grid)
+            searched, trials = _train(runner, planned, grid)
         trials["draws"] = pd.Series(map(draws, trials.record, trials.reused), dtype=object)
         comparison = Comparison(trials, searched, reference, dataset.labels, load)
     if not run:  # its weights last only as long as the result can load them
