@@ -84,7 +84,8 @@ def scan(
         for bit in range(depth):
             planes[bit] = -(offset >> bit & 1)  # -1 has every bit set
         over[:] = unused
-        over[0] |= outer == 0  # the empty subset is no ensemble
+        if outer == 0:
+            over[0] |= 1  # the empty subset is no ensemble
 
         # Add each open image to the counters of the subsets that lose any of its duels.
         for image in range(open_images):

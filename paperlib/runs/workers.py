@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
+from typing import Protocol
 
 import torch
 from joblib.externals.loky import ProcessPoolExecutor, process_executor
@@ -28,7 +29,7 @@ IDLE_SECONDS = 10  # a worker outlasts the gap between a rate search and its see
 Receiver = Callable[[Progress | Failed], None]
 
 
-class Workers:
+class Workers(Protocol):
     """Somewhere to train. The defaults suit a single worker that needs no looking after."""
 
     on_gpus: bool = False
@@ -40,7 +41,6 @@ class Workers:
 
         The future may raise WorkerDied, DeviceLost or CaptureError, which the runner survives.
         """
-        raise NotImplementedError
 
     def slots(self) -> int:
         """How many workers there are."""
@@ -48,12 +48,15 @@ class Workers:
 
     def listen(self, receive: Receiver) -> None:
         """Pass on any messages that wait to be fetched."""
+        return
 
     def pause(self) -> None:
         """Ask the trials to stop soon."""
+        return
 
     def close(self) -> None:
         """End the workers now."""
+        return
 
 
 def deliver(message: Message, store: Store, receive: Receiver) -> None:

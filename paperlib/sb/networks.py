@@ -45,10 +45,13 @@ def _regularized(layer: nn.Linear | nn.Conv2d, variant: str, branches: int) -> l
 def _rename_old_keys(network: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
     """Version 0.1 stored a tied layer as a plain one, with its BatchNorm in the next place."""
     for key in network.state_dict():
-        plain = key.replace(".wide", "")
-        old = prefix + re.sub(r"(\d+)\.norm", lambda place: str(int(place[1]) + 1), plain)
-        if old in state:
-            state[prefix + key] = state.pop(old)
+        parts = re.fullmatch(r"(\d+)\.(\d+)\.(wide|norm)\.(\w+)", key)
+        if parts:
+            block, place, part, name = parts.groups()
+            old_place = int(place) + 1 if part == "norm" else place
+            old = f"{prefix}{block}.{old_place}.{name}"
+            if old in state:
+                state[prefix + key] = state.pop(old)
 
 
 def _network(

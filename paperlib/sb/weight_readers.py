@@ -12,7 +12,6 @@ from itertools import filterfalse
 from types import FunctionType
 
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 from paperlib.sb.stand_in import METADATA
 
@@ -55,14 +54,14 @@ class _Uses:
         pending = list(nodes)
         while pending:
             node = pending.pop(0)
-            if isinstance(node, ast.If | ast.IfExp):  # each arm is a list of nodes, or one node
+            if isinstance(node, ast.If | ast.IfExp):
                 holds = self._condition(node.test)
                 if holds is None:
-                    self.visit(tree_leaves(node.body), certain=False)
-                    self.visit(tree_leaves(node.orelse), certain=False)
+                    self.visit(_as_list(node.body), certain=False)
+                    self.visit(_as_list(node.orelse), certain=False)
                     certain &= not any(isinstance(part, ast.Return) for part in ast.walk(node))
                 else:
-                    pending[:0] = tree_leaves(node.body if holds else node.orelse)
+                    pending[:0] = _as_list(node.body if holds else node.orelse)
                 continue
             self._note(node, certain)
             if isinstance(node, ast.Return):
@@ -98,6 +97,10 @@ class _Uses:
 
 def _is_parameter(node: ast.AST) -> bool:
     return isinstance(node, ast.Attribute) and node.attr in ("weight", "bias")
+
+
+def _as_list(code: ast.expr | list[ast.stmt]) -> list[ast.AST]:
+    return [*code] if isinstance(code, list) else [code]
 
 
 @functools.cache

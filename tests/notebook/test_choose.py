@@ -30,7 +30,7 @@ def test_its_first_line_and_captions_name_what_differs_from_the_profile(
 
 
 def test_an_interrupt_while_data_loads_gives_one_line(monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("paperlib.runs.inputs.load_dataset", interrupt)
